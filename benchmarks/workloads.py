@@ -95,10 +95,11 @@ def workloads(scale: float = 1) -> dict[str, Workload]:
     researcher = Role("researcher", lookups=1, transfer=Role("copywriter", tokens=scaled(100)))
     long = Workload(Role("solo", lookups=scaled(200)), (cpu(7),), rehearsal=Role("solo", lookups=10), result_bytes=1024)
     crowd = (Metric("wall_s", "wall s", 7), Metric("memory_kb", "KB a run", 2.5))
+    # Samples are long enough that it matters little whether the first full garbage collection falls within one.
     return {
-        "delegate": Workload(delegation(scaled(100)), (cpu(5),), runs=20, warm_runs=3),
+        "delegate": Workload(delegation(scaled(100)), (cpu(5),), runs=200, warm_runs=3),
         "paced": Workload(delegation(scaled(100)), (cpu(2.5),), runs=5, warm_runs=2, token_delay_ms=1),
-        "transfer": Workload(Role("triage", transfer=researcher), (cpu(3.5),), runs=20, warm_runs=3),
+        "transfer": Workload(Role("triage", transfer=researcher), (cpu(3.5),), runs=200, warm_runs=3),
         "long": long,
         "crowd": Workload(delegation(), crowd, runs=scaled(500), together=True, warm_runs=2, repeats=1, latency_ms=200),
         "cold": Workload(delegation(), (cpu(2.5),), cold=True),

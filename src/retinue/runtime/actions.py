@@ -30,6 +30,8 @@ class Actions:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, Timer] = {}
         self.finished: dict[str, Outcome] = {}
+        self.unstarted = False
+        """A task has been made that the event loop has not run yet."""
 
     def follow(self, state: RunState, event: e.Event) -> None:
         """Starts the action that a committed event announces, or drops the one that it ends."""
@@ -69,10 +71,12 @@ class Actions:
 
     def _start(self, key: str, work: Callable[P, Awaitable[Outcome]], *args: P.args, **kwargs: P.kwargs) -> None:
         async def perform() -> None:
+            self.unstarted = False
             outcome = await work(*args, **kwargs)
             if self._tasks.get(key) is task:
                 self._finish(key, outcome)
 
+        self.unstarted = True
         if self._stage.tracer:
             with self._stage.tracer.within(key):
                 task = self._tasks[key] = self._loop.create_task(perform())

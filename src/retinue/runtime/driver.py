@@ -263,6 +263,8 @@ class Driver:
         if not self._woken:
             self._waiter = self._loop.create_future()
             await self._waiter
+        elif self._actions.unstarted:
+            await asyncio.sleep(0)  # They begin before the next commit, and one that ends at once shares it.
 
     def _wake(self) -> None:
         self._woken = True

@@ -1,6 +1,7 @@
 """The one way in which a journal grows."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from msgspec import Struct
 
@@ -11,6 +12,8 @@ from retinue.store import blobs, ledger, mail
 from retinue.store.leases import Lease
 from retinue.store.ledger import Hold
 from retinue.store.sql import UNFINISHED, Transaction, to_nanos
+
+ROWS_AT_ONCE = 16
 
 
 class Opening(Struct):
@@ -112,10 +115,15 @@ def pin(roster: str, tenant: str, body: bytes) -> Transaction[None]:
 
 
 def add_events(key: int, owner: tuple[str, str], first: int, bodies: Sequence[bytes]) -> Transaction[None]:
-    yield (
-        "INSERT INTO events VALUES ($1, $2, $3, $4, $5)",
-        [(key, seq, *owner, b) for seq, b in enumerate(bodies, first)],
-    )
+    for start in range(0, len(bodies), ROWS_AT_ONCE):
+        some = bodies[start : start + ROWS_AT_ONCE]
+        yield _insert_events(len(some)), (key, first + start, *owner, *some)
+
+
+@cache
+def _insert_events(count: int) -> str:
+    """One statement for several rows: SQLite's thread gives up the GIL at each, and has to win it back."""
+    return "INSERT INTO events VALUES " + ", ".join(f"($1, $2 + {n}, $3, $4, ${n + 5})" for n in range(count))
 
 
 def add_approval(key: int, owner: tuple[str, str], request: e.ApprovalRequested) -> Transaction[None]:

@@ -169,6 +169,7 @@ class SQLite:
                 time.sleep(0.01)
         self._db.pragma("synchronous", "full")
         self._db.pragma("temp_store", "memory")
+        self._db.pragma("cache_size", -1024)  # KiB. Journals are seldom read again, and the system caches them too.
         # A short log is soon written over in place, and syncing that is half the cost of syncing one that grows.
         self._db.pragma("wal_autocheckpoint", 256)
 
