@@ -100,7 +100,7 @@ def workloads(scale: float = 1) -> dict[str, Workload]:
         "delegate": Workload(delegation(scaled(100)), (cpu(5),), runs=200, warm_runs=3),
         "paced": Workload(delegation(scaled(100)), (cpu(2.5),), runs=5, warm_runs=2, token_delay_ms=1),
         "transfer": Workload(Role("triage", transfer=researcher), (cpu(3.5),), runs=200, warm_runs=3),
-        "long": long,
+        "long": long._replace(runs=5),
         "crowd": Workload(delegation(), crowd, runs=scaled(500), together=True, warm_runs=2, repeats=1, latency_ms=200),
         "cold": Workload(delegation(), (cpu(2.5),), cold=True),
         "long_durable": long._replace(durable=True, metrics=(cpu(), Metric("stored_kb", "KB stored", under=550))),
