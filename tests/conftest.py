@@ -5,8 +5,10 @@ import pytest
 from hypothesis import settings
 
 from retinue import Retinue
+from retinue.server import Server
 from retinue.testing import FakeClock, override
 from tests.support.provider import StrictProvider
+from tests.support.served import on_a_port
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -76,3 +78,16 @@ def project(provider, tmp_path, api):
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+async def serve(make):
+    """Serves an open app on a loopback port, and gives a client with an operator's key."""
+    async with AsyncExitStack() as stack:
+
+        async def start(app, **options):
+            server = await stack.enter_async_context(Server(app, **options))
+            client = await stack.enter_async_context(on_a_port(server))
+            return client.using((await app.keys.create(scopes=["admin"])).secret)
+
+        yield start

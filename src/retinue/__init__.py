@@ -13,6 +13,7 @@ from retinue.definitions.workflow import Step, Team, Workflow
 from retinue.errors import (
     Conflict,
     DefinitionError,
+    Forbidden,
     InputError,
     MissingExtra,
     ModelError,
@@ -29,6 +30,7 @@ from retinue.kernel import events
 from retinue.kernel.events import Event
 from retinue.kernel.messages import Usage
 from retinue.runtime.app import Retinue
+from retinue.runtime.principal import Principal
 from retinue.runtime.run import Run
 from retinue.runtime.sync import run_sync
 from retinue.tools.context import Context
@@ -45,6 +47,7 @@ __all__ = [
     "Event",
     "Example",
     "File",
+    "Forbidden",
     "Guards",
     "InputError",
     "Limits",
@@ -55,6 +58,7 @@ __all__ = [
     "OutcomeUnknown",
     "Plan",
     "Price",
+    "Principal",
     "Provider",
     "Question",
     "Quota",

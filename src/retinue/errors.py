@@ -5,6 +5,7 @@ RetinueError
 │   ├── DefinitionError   a mistake in an agent, tool, plan or tenant
 │   ├── NotFound          no such run, tenant, agent or approval
 │   ├── Conflict          too late, or somebody else got there first
+│   ├── Forbidden         the principal may not do that
 │   └── MissingExtra      an optional dependency is not installed
 ├── Refused               a kill switch or a quota forbids new work
 ├── RunError              the run has no output
@@ -42,6 +43,10 @@ class NotFound(InputError):
 
 
 class Conflict(InputError):
+    pass
+
+
+class Forbidden(InputError):
     pass
 
 

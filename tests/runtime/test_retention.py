@@ -5,6 +5,7 @@ from pathlib import Path
 import apsw
 import pytest
 
+from retinue.runtime.audit import ACTOR
 from retinue.store import mail, runs
 from retinue.store.sqlite import DEFAULT_PATH
 from retinue.testing import call
@@ -14,6 +15,7 @@ from tests.support.teams import agent, once, recorder
 
 DAY = 86400
 WITHOUT_CONTENT = {"ledger", "ledger_days", "switches", "sqlite_sequence", "memory_words_config", "memory_words_idx"}
+WITHOUT_CONTENT |= {"requests"}
 """Every other table must hold the marker before an erasure, so a new table fails the test until it is covered."""
 
 
@@ -54,6 +56,9 @@ async def test_erased_marker_is_nowhere_in_the_stores_files(make, provider, whol
     await app.memory.index(handbook, tenant="t")
     await app.memory.create(f"likes {marker}", tenant="t", user=theirs["user"])
     await app.memory.create(f"shared {marker}", tenant="t", author=theirs["user"])
+    acting = ACTOR.set(("auth", theirs["user"]))
+    await app.keys.create(tenant="t", user=theirs["user"], name=marker)
+    ACTOR.reset(acting)
     waiting = await app.run("a", f"pay {marker}", **theirs)
     await waiting.fork(message=marker)
     await app.host.db.write(mail.post((await app.host.db.read(runs.find(waiting.id))).key, mail.Steer(marker)))

@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from retinue.cli import catalog, deciding, kill_switch, mcp, memory, project, running, runs, targets, tenant
+from retinue.cli import (
+    catalog,
+    deciding,
+    key,
+    kill_switch,
+    mcp,
+    memory,
+    project,
+    running,
+    runs,
+    serving,
+    targets,
+    tenant,
+)
 from retinue.cli.output import Exit, complain
 from retinue.errors import InputError, Refused, RetinueError
 
@@ -16,9 +29,9 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (project.commands, running.commands, deciding.commands, catalog.top):
+for commands in (project.commands, running.commands, deciding.commands, catalog.top, serving.commands):
     cli.add_typer(commands)
-for group in (runs, tenant, kill_switch, catalog, mcp, memory):
+for group in (runs, tenant, key, kill_switch, catalog, mcp, memory):
     cli.add_typer(group.commands, name=group.__name__.rpartition(".")[2].replace("_", "-"))
 for noun, each in targets.groups.items():
     cli.add_typer(each, name=noun)

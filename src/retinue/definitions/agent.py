@@ -112,6 +112,8 @@ class Target(Definition):
     name: Slug
     title: str = ""
     description: str = ""
+    public: bool | None = None
+    """Tenants may run it through the server. By default: teams, workflows, and the first agent if none uses it."""
     approval: Approves = None
     """Needed before another agent may delegate or transfer to it."""
     guards: Guards | None = None

@@ -71,6 +71,15 @@ class Catalog:
         self.flows = {name: target for name, target in targets.items() if isinstance(target, Team | Workflow)}
         self._guards: dict[tuple[bool, str], Checks] = {}
 
+    def is_public(self, target: Target) -> bool:
+        if target.public is not None:
+            return target.public
+        if target.name != next(iter(self.agents), None):
+            return target.name in self.flows
+        used = (flow.members if isinstance(flow, Team) else () for flow in self.flows.values())
+        held = (getattr(item, "name", item) for flow in self.flows.values() for item in referred_to(flow))
+        return not any(target.name in members for members in used) and target.name not in held
+
     def guards_of(self, owner: Target | AnyTool) -> Checks:
         return self._guards.get((isinstance(owner, Tool), owner.name), NO_CHECKS)
 

@@ -54,7 +54,12 @@ def resolve(catalog: Catalog, tenant: Tenant, model: str | None = None) -> Roste
         ]
         uses = tuple(dict.fromkeys([*member.uses, *(guard for guard in guards if guard in catalog.agents)]))
         members[target.name] = replace(
-            member, fallbacks=tuple(fallbacks), guards=checks, uses=uses, guard_only=target.name not in granted
+            member,
+            fallbacks=tuple(fallbacks),
+            guards=checks,
+            uses=uses,
+            guard_only=target.name not in granted,
+            public=target.name in granted and catalog.is_public(target),
         )
         queue += [
             catalog.agents[name] for name in uses if name not in granted and all(name != other.name for other in queue)

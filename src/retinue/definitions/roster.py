@@ -140,6 +140,7 @@ class Member(Struct, frozen=True, omit_defaults=True):
     """The agents of its steps and guards."""
     guard_only: bool = False
     """It is outside the plan, and is here because a guard cannot be taken away."""
+    public: bool = False
 
 
 class Roster(Struct, frozen=True, omit_defaults=True):
@@ -165,6 +166,10 @@ class Roster(Struct, frozen=True, omit_defaults=True):
         own = self.agents[target].limits
         defaults = {name: max(default, own.get(name, 0)) for name, default in TREE_DEFAULTS.items()}
         return tighten(defaults | self.limits | asked, self.ceilings)
+
+    def is_steerable(self, target: str) -> bool:
+        """A workflow has no thread to steer, and a steer would get past a guard."""
+        return not self.agents[target].flow and not any(member.guards.input for member in self.reachable(target))
 
     def reachable(self, target: str) -> Iterator[Member]:
         seen, queue = {target}, [target]

@@ -4,12 +4,14 @@ The operator sees everything. For the others the table lists what is shown, so a
 until somebody decides otherwise.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from retinue.kernel import events as e
+from retinue.kernel.messages import Assistant, Call, Message, Result, User
 
 Audience = Literal["operator", "tenant", "user"]
 
@@ -58,4 +60,21 @@ def project(event: e.Event, audience: Audience) -> e.Event | None:
     hidden = set(event.__struct_fields__).difference(shown, e.Event.__struct_fields__)
     if event.sealed:
         hidden |= _CONTENT.intersection(event.__struct_fields__)
+    if isinstance(event, e.NodeStarted) and (event.step is not None or event.checks):
+        hidden.add("task")  # The operator wrote it, not a model.
     return replace(event, **dict.fromkeys(hidden, UNSET)) if hidden else event
+
+
+def project_messages(messages: Iterable[Message], audience: Audience) -> Iterator[Message]:
+    """The same for a thread. An end user sees only what was said."""
+    for message in messages:
+        if audience == "operator" or isinstance(message, User):
+            yield message
+        elif isinstance(message, Assistant):
+            if audience == "tenant":
+                calls = tuple(Call(call.id, call.name, call.arguments) for call in message.calls)
+                yield replace(message, calls=calls, native=None)
+            elif message.text:
+                yield Assistant(message.text, message.agent, partial=message.partial)
+        elif audience == "tenant":
+            yield Result(message.call_id, "", True) if message.error else message

@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -24,16 +25,18 @@ from retinue.kernel.past import inherit
 from retinue.kernel.projection import Audience
 from retinue.kernel.state import Status
 from retinue.models.protocol import Model
-from retinue.runtime import archive, dispatch, retention, review, steering, usage, watch
+from retinue.runtime import archive, audit, dispatch, retention, review, steering, submission, usage, watch
 from retinue.runtime.building import Parts, build
 from retinue.runtime.diagram import mermaid
 from retinue.runtime.host import Host
+from retinue.runtime.keys import Keys
 from retinue.runtime.options import LimitsLike, RunOptions, as_data, as_seconds, check_choice, check_ids
 from retinue.runtime.preview import Preview, preview
 from retinue.runtime.run import Run, finish
 from retinue.runtime.secrets import Secrets, gather
 from retinue.runtime.stored import Applicable, Change, StoredCatalog
 from retinue.runtime.usage import Per, UsageRow
+from retinue.runtime.worker import SLOTS, TENANT_SLOTS, Worker
 from retinue.store import entries, mail, memories, removal, runs, switches
 from retinue.store.runs import RunInfo
 from retinue.store.sqlite import DEFAULT_PATH, MEMORY, SQLite
@@ -104,6 +107,7 @@ class Retinue:
 
     def _adopt(self, host: Host, db: Location | None) -> None:
         self.host, self.db, self.name, self.catalog = host, db, host.catalog.config.name, StoredCatalog(host)
+        self.keys = Keys(host)
         self._exits = AsyncExitStack()
 
     @property
@@ -141,11 +145,28 @@ class Retinue:
 
     async def drain(self) -> None:
         """Pauses the runs that this process drives, and any that it starts later, so that another can resume them."""
-        self.host.closing = True
-        while drivers := list(self.host.drivers.values()):
-            for driver in drivers:
-                driver.notify()
-            await asyncio.wait([driver.task for driver in drivers])
+        host = self.host
+        host.closing = True
+        for driver in host.drivers.values():
+            driver.notify()
+        if host.worker:
+            await host.worker.stop()
+        while host.drivers:
+            await asyncio.wait([driver.task for driver in host.drivers.values()])
+        host.bulletin.poke_all()
+
+    def worker(self, *, slots: int = SLOTS, tenant_slots: int = TENANT_SLOTS) -> Worker:
+        """Inside `async with`, drives submitted runs and those of dead workers. Leaving it drains the app."""
+        duties = [partial(retention.scrub_if_needed, self.host)]
+        return Worker(self.host, duties, self.drain, slots, tenant_slots)
+
+    async def submit(
+        self, target: str, input: str = "", *, idempotency_key: str | None = None, **options: Unpack[RunOptions]
+    ) -> Run:
+        """Stores a run for a worker to drive, and returns at once. The same key again gives the same run."""
+        if options.get("secrets"):
+            raise InputError("secrets are never stored, so a worker cannot get them. Give the app a secrets resolver.")
+        return await self.get(await submission.submit(self.host, target, input, options, idempotency_key))
 
     async def run(self, target: str, input: str = "", **options: Unpack[RunOptions]) -> Run:
         """Runs an agent until it ends, waits or halts."""
@@ -212,7 +233,7 @@ class Retinue:
     async def approvals(self, *, tenant: str | None = None, user: str | None = None) -> list[ApprovalRequested]:
         """The pending approvals of all runs, oldest first."""
         check_ids(tenant=tenant, user=user)
-        return await self.host.db.read(mail.pending_approvals(self.host.clock.now().timestamp(), tenant, user))
+        return await self.host.db.read(mail.pending_approvals(self.host.clock.now().timestamp(), None, tenant, user))
 
     async def runs(
         self,
@@ -303,7 +324,9 @@ class Retinue:
         chosen = [(kind, name) for kind, name in named if name] or [("all", "")]
         if len(chosen) > 1:
             raise InputError("a kill switch is for a tenant, an agent or a tool: name only one.")
-        await self.host.db.write(switches.flip(*chosen[0], on, as_data("the reason", reason), self.host.clock.now()))
+        flip = switches.flip(*chosen[0], on, as_data("the reason", reason), self.host.clock.now())
+        action = audit.action(self.host, f"kill_switch.{'on' if on else 'off'}", " ".join(chosen[0]).strip(), tenant)
+        await audit.write(self.host, flip, action, every_app=True)
         for driver in self.host.drivers.values():
             driver.notify()
 
@@ -315,7 +338,9 @@ class Retinue:
         """Stores what `Run.export` or `export` wrote, and returns its last run. One that had not ended is halted."""
         if not (ids := await archive.load(self.host, document)):
             raise InputError("the export holds no runs.")
-        return await self.get(ids[-1])
+        run = await self.get(ids[-1])
+        await audit.write(self.host, None, audit.action(self.host, "runs.imported", run.id, run.tenant))
+        return run
 
     async def export(self, tenant: str, *, user: str | None = None, conversation: str | None = None) -> str:
         """All that `erase` would remove, as one JSON document."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from retinue.definitions.shape import Shape
 from retinue.definitions.tool import ASK, AnyTool
-from retinue.errors import Conflict, InputError, NotFound
+from retinue.errors import Conflict, Forbidden, InputError, NotFound
 from retinue.kernel.events import ApprovalDecided, ApprovalRequested
 from retinue.kernel.state import RunState
 from retinue.runtime import dispatch, secrets
@@ -79,11 +79,11 @@ def _check_decider(state: RunState, request: ApprovalRequested, by: str | None, 
     user = state.started.user
     if request.by == "user":
         if user is not None and by != user:
-            raise InputError(f"{request.id} is for the run's own user to decide.")
+            raise Forbidden(f"{request.id} is for the run's own user to decide.")
     elif by == user:
-        raise InputError(f"{request.id} has to be decided by someone other than the run's own user.")
+        raise Forbidden(f"{request.id} has to be decided by someone other than the run's own user.")
     elif scopes is not None and request.by not in scopes:
-        raise InputError(f'deciding {request.id} needs the scope "{request.by}".')
+        raise Forbidden(f'deciding {request.id} needs the scope "{request.by}".')
 
 
 async def _shape_for(host: Host, state: RunState, request: ApprovalRequested) -> Shape | AnyTool:

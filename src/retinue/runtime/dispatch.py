@@ -1,8 +1,6 @@
 """How a run gets a driver: when it is new, when it is resumed, and when somebody has a word for it."""
 
 import asyncio
-import os
-import time
 from functools import partial
 
 from retinue.definitions.limits import Caps
@@ -14,26 +12,25 @@ from retinue.kernel.messages import as_text
 from retinue.kernel.past import inherit
 from retinue.kernel.phrases import NO_INPUT
 from retinue.kernel.state import Past, RunState
+from retinue.kernel.world import Stop
 from retinue.runtime import secrets
 from retinue.runtime.driver import Driver
 from retinue.runtime.equipment import equip
 from retinue.runtime.host import Host
 from retinue.runtime.journal import Journal
-from retinue.runtime.options import RunOptions, as_caps, as_data, as_message, as_params, check
+from retinue.runtime.options import RunOptions, as_caps, as_data, as_message, as_params, check, new_id
 from retinue.runtime.secrets import Secrets
 from retinue.runtime.stage import Stage, empty_stage, reset_stage, set_stage, tracer_for
-from retinue.store import leases, ledger, mail, runs
+from retinue.store import due, leases, ledger, mail, requests, runs
 from retinue.store.appends import Opening
+from retinue.store.leases import Lease
+from retinue.store.requests import Request
 from retinue.store.runs import RunRow
+from retinue.store.sql import Transaction
 from retinue.tools.files import unpack
 
 POLL_SECONDS = 0.05
 PASTS_KEPT = 256
-
-
-def new_run_id() -> str:
-    # Led by the time, so that new ids land at the end of their index.
-    return f"run_{time.time_ns() // 10**6:011x}{os.urandom(6).hex()}"
 
 
 async def prepare(
@@ -83,13 +80,11 @@ async def prepare(
     started.time = host.clock.now()
     opening = Opening(host.catalog.config.name, conversation, target, cast.hash, cast.body, started.time.timestamp())
     opening.if_busy = options.get("if_busy", "queue")
-    if opening.if_busy == "steer" and (
-        member.flow or any(cast.roster.agents[name].guards.input for name in cast.reach(target))
-    ):
-        opening.if_busy = "queue"  # A workflow has no thread to steer, and a steer would get past a guard.
+    if opening.if_busy == "steer" and not cast.roster.is_steerable(target):
+        opening.if_busy = "queue"
     if stage.quota:
         opening.runs_per_minute, opening.runs_at_once = stage.quota.runs_per_minute, stage.quota.runs_at_once
-    run_id = new_run_id()
+    run_id = new_id("run")
     if traced and (tracer := tracer_for(started, run_id)):
         stage.tracer, started.trace = tracer, tracer.begin(started)
     journal = Journal.begin(db, run_id, started, opening)
@@ -104,7 +99,8 @@ def start(host: Host, journal: Journal, stage: Stage) -> Driver:
 
 async def store_pending(host: Host, journal: Journal) -> None:
     assert journal.opening
-    journal.opening.runs_at_once = None
+    if journal.opening.attended:
+        journal.opening.runs_at_once = None
     for switch in await host.read_switches():
         if switch.kind == "all" or (switch.kind, switch.name) in (
             ("tenant", journal.lease.tenant),
@@ -128,6 +124,18 @@ async def load(host: Host, row: RunRow) -> RunState:
     return fold(journal)
 
 
+async def snapshot(host: Host, run_id: str) -> tuple[RunRow, RunState]:
+    """A run's row and its state, as of one moment."""
+
+    def both() -> Transaction[tuple[RunRow, list[e.Event]]]:
+        if (row := (yield from runs.find(run_id))) is None:
+            raise NotFound(f"the run {run_id!r} no longer exists.")
+        return row, (yield from runs.journal(row.key, run_id))
+
+    row, journal = await host.db.read(both())
+    return row, fold(journal)
+
+
 async def resume(
     host: Host, run_id: str, limits: Caps, given: Secrets | None, *, steps: int | None = None
 ) -> Driver | RunState:
@@ -143,12 +151,33 @@ async def resume(
         await _wait_for(host, run_id)
 
 
+async def take_due(host: Host, row: RunRow, halt: Stop | None = None) -> Driver | None:
+    """A worker's drive, as whoever woke the run asked for it. None if it is too late."""
+    if (lease := await host.db.write(_lease_if_due(row))) is None:
+        return None
+    journal, orders = await _open(host, row, lease[0]), lease[1]
+    if halt:
+        return Driver(host, journal, empty_stage(host, halt))
+    return await _drive(host, journal, orders.limits, None, steps=orders.steps, admit=True)
+
+
+def _lease_if_due(row: RunRow) -> Transaction[tuple[Lease, due.Orders] | None]:
+    orders = yield from due.orders(row.key)
+    lease = None if orders is None else (yield from leases.acquire(row))
+    return (lease, orders) if lease and orders else None
+
+
 async def _take_over(
     host: Host, row: RunRow, limits: Caps, given: Secrets | None, *, steps: int | None = None, admit: bool = False
 ) -> Driver | None:
-    journal = await _lease(host, row)
-    if journal is None:
+    if (lease := await host.db.write(leases.acquire(row, to_drive=True))) is None:
         return None
+    return await _drive(host, await _open(host, row, lease), limits, given, steps=steps, admit=admit)
+
+
+async def _drive(
+    host: Host, journal: Journal, limits: Caps, given: Secrets | None, *, steps: int | None, admit: bool
+) -> Driver:
     lease = journal.lease
     try:
         stage = await reset_stage(host, journal.state, limits, given)
@@ -159,12 +188,10 @@ async def _take_over(
         await host.db.write(leases.release(lease))
         raise
     stage.world.actions_left = steps
-    return Driver(host, journal, stage, limits=limits, turn=partial(_take_turn, host) if row.follows else None)
+    return Driver(host, journal, stage, limits=limits, turn=partial(_take_turn, host) if journal.follows else None)
 
 
-async def _lease(host: Host, row: RunRow) -> Journal | None:
-    if (lease := await host.db.write(leases.acquire(row))) is None:
-        return None
+async def _open(host: Host, row: RunRow, lease: Lease) -> Journal:
     try:
         state = await load(host, row)
     except BaseException:
@@ -182,12 +209,20 @@ async def _wait_for(host: Host, run_id: str) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def send(host: Host, row: RunRow, letter: mail.Letter) -> bool:
+async def send(host: Host, row: RunRow, letter: mail.Letter, request: Request | None = None) -> bool:
     """Returns once the letter is in the journal: its driver puts it there, or else we do. False if it came too late."""
-    if (letter_id := await host.db.write(mail.post(row.key, letter))) is None:
+    if (letter_id := await host.db.write(_post(row.key, letter, request))) is None:
         return False
     await _deliver(host, row, letter_id)
     return True
+
+
+def _post(key: int, letter: mail.Letter, request: Request | None) -> Transaction[int | None]:
+    if request:
+        yield from requests.refuse_repeat(request)
+    if (letter_id := (yield from mail.post(key, letter))) is not None and request:
+        yield from requests.remember(request, key)
+    return letter_id
 
 
 async def _deliver(host: Host, row: RunRow, letter_id: int) -> None:
@@ -195,8 +230,9 @@ async def _deliver(host: Host, row: RunRow, letter_id: int) -> None:
     while letter_id in await host.db.read(mail.unread(row.key)):
         if driver := host.drivers.get(row.info.id):
             driver.notify()
-        elif not (await find(host, row.info.id)).info.driven and (journal := await _lease(host, row)):
-            await asyncio.shield(Driver(host, journal, empty_stage(host), only_mail=True).task)
+        elif not (await find(host, row.info.id)).info.driven and (lease := await host.db.write(leases.acquire(row))):
+            await asyncio.shield(Driver(host, await _open(host, row, lease), empty_stage(host), only_mail=True).task)
+            host.bulletin.work_is_due()
             continue
         await asyncio.sleep(pause := min(2 * pause, POLL_SECONDS))
 

@@ -66,16 +66,18 @@ class Driver:
         host.drivers[journal.state.id] = self
         self.task = asyncio.create_task(self._drive())
         self.task.add_done_callback(self._clean_up)
+        self.accepted: asyncio.Future[None] = self._loop.create_future()
+        """Done once a new run is on disk."""
+        host.bulletin.driving(journal.state.id, self)
 
-    def subscribe(self) -> Feed:
-        """A feed of all that comes after `published`, led by the text so far of each open reply."""
-        self.feeds.append(feed := Feed())
+    def subscribe(self, feed: Feed) -> None:
+        """Feeds it all that comes after `published`, led by the text so far of each open reply."""
+        self.feeds.append(feed)
         for node_id, asked in self._open_replies.items():
             if text := "".join(self._world.streamed.get(node_id, ())):
                 feed.put(e.NodeToken(node_id, asked.agent, text, asked.attempt, 0, run_id=asked.run_id))
         if self.task.done():
             feed.close()
-        return feed
 
     def notify(self) -> None:
         """There is mail, a switch has changed, the lease is in doubt, or the app is closing."""
@@ -196,6 +198,8 @@ class Driver:
             seen=(read, self._switch), mail=read, period=self._stage.period(), release=release
         )
         self._mail = {}
+        if was_new:
+            self.accepted.set_result(None)
         if not release:
             if was_new:
                 self._host.keeper.keep(journal.lease, self.notify)

@@ -12,7 +12,7 @@ from retinue.kernel.state import ROOT, RunState
 from retinue.kernel.stopping import interrupt
 from retinue.runtime import dispatch, secrets
 from retinue.runtime.host import Host
-from retinue.runtime.options import as_message
+from retinue.runtime.options import as_message, new_id
 from retinue.runtime.secrets import Secrets
 from retinue.runtime.stage import empty_stage
 from retinue.store import blobs, copies, runs
@@ -30,7 +30,7 @@ async def fork(
         unfinished = await host.db.read(runs.in_conversation(row.info.tenant, row.info.user, name, unfinished=True))
         if unfinished and unfinished[0].key < row.key:
             raise Conflict(f"{run_id} is behind {unfinished[0].info.id}, so its history is not settled yet.")
-    source, kept, fork_id = fold(journal), list(_before_the_end(journal[:at])), dispatch.new_run_id()
+    source, kept, fork_id = fold(journal), list(_before_the_end(journal[:at])), new_id("run")
     started = replace(source.started, conversation=fork_id, run_id=fork_id, trace=None)
     if message is not None:
         found = await secrets.gather(host.secrets, started.tenant, started.user, given)

@@ -8,13 +8,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from retinue.definitions.catalog import Catalog
-from retinue.errors import InputError
+from retinue.errors import InputError, Refused
 from retinue.kernel.state import Past
 from retinue.models.registry import Models
+from retinue.runtime.bulletin import Bulletin
 from retinue.runtime.clock import Clock
 from retinue.runtime.rosters import Rosters
 from retinue.runtime.secrets import Redactor, Secrets, SecretSource
 from retinue.store import entries, switches
+from retinue.store.keys import Key
 from retinue.store.leases import Keeper
 from retinue.store.sqlite import SQLite
 from retinue.store.switches import Switch
@@ -22,6 +24,7 @@ from retinue.store.switches import Switch
 if TYPE_CHECKING:
     from retinue.memory import Memory
     from retinue.runtime.driver import Driver
+    from retinue.runtime.worker import Worker
     from retinue.tools.mcp import Pool
 
 CATALOG_SECONDS = 0.25
@@ -44,17 +47,21 @@ class Host:
     """As last read. An append is declined if they have changed since, so they are never acted on when stale."""
     pasts: dict[int, Past] = field(default_factory=dict)
     """What recent conversations inherit, by the key of their last run that has ended."""
+    keys_seen: dict[tuple[str, str], Key] = field(default_factory=dict)
+    """API keys, as they were a moment ago."""
     closing: bool = False
-    store: tuple[SQLite, Keeper] | None = None
+    store: tuple[SQLite, Keeper, Bulletin] | None = None
+    worker: "Worker | None" = None
     _fresh_until: float = 0
 
     def open(self, db: SQLite, exits: AsyncExitStack) -> None:
-        self.store, self.closing, self.switches, self.pasts, self._fresh_until = (db, Keeper(db)), False, (0, []), {}, 0
-        self.rosters.stamp = None
+        self.store = db, Keeper(db), Bulletin(db)
+        self.closing, self.switches, self.pasts, self._fresh_until, self.rosters.stamp = False, (0, []), {}, 0, None
         exits.callback(setattr, self, "store", None)
         exits.push_async_callback(self._close)
 
     async def _close(self) -> None:
+        self.bulletin.close()
         for name in ("mcp", "memory"):  # Each is made when it is first wanted.
             if made := vars(self).pop(name, None):
                 await made.close()
@@ -67,14 +74,20 @@ class Host:
 
     @property
     def db(self) -> SQLite:
-        if self.store is None:
-            raise InputError('the app is not open. Use it inside "async with app:".')
-        return self.store[0]
+        return self._opened()[0]
 
     @property
     def keeper(self) -> Keeper:
-        assert self.store
-        return self.store[1]
+        return self._opened()[1]
+
+    @property
+    def bulletin(self) -> Bulletin:
+        return self._opened()[2]
+
+    def _opened(self) -> tuple[SQLite, Keeper, Bulletin]:
+        if self.store is None:
+            raise InputError('the app is not open. Use it inside "async with app:".')
+        return self.store
 
     @cached_property
     def mcp(self) -> "Pool":
@@ -94,6 +107,10 @@ class Host:
         provider = None if name.partition(":")[0] == "local" else self.models.provider(name)
         embedder = self.embedder or embedder_for(name, provider, lambda: self.models.key(name))
         return Memory(self.db, embedder, tenant_name, lambda: self.clock.now())
+
+    def refuse_if_closing(self) -> None:
+        if self.closing:
+            raise Refused("this process is shutting down. Try again.", reason="draining", retry_after=1)
 
     def redactor(self, secrets: Secrets) -> Redactor:
         return Redactor([*secrets.values(), *self.models.keys])

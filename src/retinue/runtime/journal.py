@@ -50,6 +50,7 @@ class Journal:
         """Stores the batch and returns it. Raises Declined if it was decided on stale news, or breaks the quota."""
         state, batch = self.state, self.batch
         append = Append(batch, self._bodies, seen, mail, release=release, blobs=dict(self.blobs))
+        append.in_conversation = state.started.conversation is not None
         if batch and (state.status != self._status or release):
             append.summary = Summary(state.status, state.reason, state.total)
         if self._approvals or state.approval_count:

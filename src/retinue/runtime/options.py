@@ -1,5 +1,7 @@
 """What a caller may say about a new run, and its validation."""
 
+import os
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypedDict, get_args
@@ -34,6 +36,11 @@ class RunOptions(TypedDict, total=False):
     limits: LimitsLike | None
     model: str | None
     """Puts every agent on this model."""
+
+
+def new_id(prefix: str) -> str:
+    # Led by the time, so that new ids land at the end of their index.
+    return f"{prefix}_{time.time_ns() // 10**6:011x}{os.urandom(6).hex()}"
 
 
 def check(options: RunOptions) -> None:

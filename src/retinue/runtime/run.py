@@ -1,6 +1,7 @@
 """A handle on one run."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from decimal import Decimal
 from typing import Any, Self
@@ -8,18 +9,18 @@ from typing import Any, Self
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
-from retinue.errors import NotFound, RunError, ToolError
+from retinue.errors import Conflict, NotFound, RunError, ToolError
 from retinue.kernel import events as e
 from retinue.kernel.messages import Message, Usage, for_people
 from retinue.kernel.past import passed_answer
 from retinue.kernel.projection import Audience
 from retinue.kernel.state import ROOT, RunState, Status, Tally
-from retinue.runtime import archive, decisions, dispatch, forks, watch
+from retinue.runtime import archive, decisions, dispatch, forks, steering, watch
 from retinue.runtime.driver import Driver
 from retinue.runtime.host import Host
 from retinue.runtime.options import LimitsLike, as_caps
 from retinue.runtime.secrets import Secrets
-from retinue.store import runs
+from retinue.store import due, runs
 from retinue.store.mail import Cancel
 
 
@@ -159,11 +160,29 @@ class Run:
         return watch.shown(await self._host.db.read(runs.journal(row.key, self.id, after)), audience)
 
     async def watch(self, *, after: int = 0, audience: Audience = "operator") -> AsyncIterator[e.Event]:
-        """The stored events, then new ones until its driver stops. It never drives the run itself."""
-        async for events in watch.follow(self._host, self.id, after, audience):
+        """The stored events, then new ones until it stops. It never drives the run itself."""
+        async for events in watch.Watch(self._host, self.id, after, audience):
             for event in events:
                 yield event
         await self.refresh()
+
+    async def wait(self) -> Self:
+        """Until whoever is driving it, or is due to, has stopped."""
+        await watch.Watch(self._host, self.id, self._state.seq).wait()
+        return await self.refresh()
+
+    async def submit(self, *, limits: LimitsLike | None = None, step: bool = False) -> Self:
+        """Has a worker resume it, or step it, and returns at once."""
+        row, orders = await dispatch.find(self._host, self.id), due.Orders(as_caps(limits), 1 if step else None)
+        if row.info.driven or not await self._host.db.write(due.wake(row.key, time.time(), orders)):
+            raise Conflict(f"{self.id} {'is being driven' if row.info.driven else 'has ended'} already.")
+        self._host.bulletin.work_is_due()
+        return self
+
+    async def steer(self, message: str) -> Self:
+        """A further message from the user, which the root agent reads before its next reply."""
+        await steering.tell(self._host, (await self.refresh())._state, message, self._secrets)
+        return await self.refresh()
 
     async def resume(self, *, limits: LimitsLike | None = None, secrets: Secrets | None = None) -> Self:
         """Drives it until it ends, waits or halts. If another process is driving it, that comes first."""

@@ -1,5 +1,6 @@
 """The catalog: definitions that are kept in the store, with every version, and change without a deploy."""
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,12 +18,14 @@ from retinue.definitions.shape import Shape
 from retinue.definitions.team_templates import fill_in
 from retinue.definitions.tool import Tool
 from retinue.errors import Conflict, DefinitionError, InputError, NotFound, suggest
+from retinue.runtime import audit
 from retinue.runtime.host import Host
 from retinue.runtime.options import as_data, check_ids
 from retinue.runtime.overlay import KINDS, Key, Overlay
 from retinue.store import entries
 from retinue.store.entries import Entry, Stamp
 
+RETRIES = 5
 Applicable = Mapping[str, Any] | str | os.PathLike[str]
 Bodies = dict[Key, dict[str, Any] | None]
 
@@ -35,11 +38,21 @@ class Change(Struct, frozen=True):
     action: Literal["created", "updated", "unchanged", "removed"]
 
 
+class Current(Struct, frozen=True):
+    """A definition as it now stands. One from the app's own file has no `version`, and cannot be changed."""
+
+    tenant: str | None
+    kind: str
+    name: str
+    version: int | None
+    definition: dict[str, Any]
+
+
 class StoredCatalog:
     """`kind` is the file's key: agents, teams, workflows, plans, tenants or mcp. `tenant` means that tenant's own."""
 
     def __init__(self, host: Host) -> None:
-        self._host = host
+        self._host, self._changing = host, asyncio.Lock()
 
     async def apply(self, source: Applicable, *, tenant: str | None = None, dry_run: bool = False) -> list[Change]:
         """Stores all the definitions of a file or a mapping, or none of them."""
@@ -71,11 +84,29 @@ class StoredCatalog:
 
     async def all(self, kind: str) -> dict[str, tuple[str, dict[str, Any]]]:
         """Agents, teams or workflows by name, each with where it is from ("file" or "catalog") and its definition."""
-        found = {name: ("catalog", body) for name, body in (await self.document()).get(kind, {}).items()}
-        own = self._host.rosters.base.targets.items()
-        return found | {
-            name: ("file", to_jsonable_python(_as_written(t), fallback=_named)) for name, t in own if kind_of(t) == kind
-        }
+        return {c.name: ("catalog" if c.version else "file", c.definition) for c in await self.current(kind)}
+
+    async def current(
+        self,
+        kind: str,
+        *,
+        tenant: str | None = None,
+        name: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[Current]:
+        """The stored ones and the file's, by name: all, that one, or so many after another."""
+        base, found = self._host.rosters.base, dict[str, Entry | Definition]()
+        found |= {entry.name: entry for entry in await self.entries(tenant=tenant) if entry.kind == kind}
+        if tenant is None:
+            found |= getattr(base.config, kind) | {n: t for n, t in base.targets.items() if kind_of(t) == kind}
+        chosen = sorted(each for each in found if name in (None, each) and each > (after or ""))[:limit]
+        return [
+            Current(tenant, kind, each, item.version, deepcopy(item.body or {}))
+            if isinstance(item := found[each], Entry)
+            else Current(None, kind, each, None, to_jsonable_python(_as_written(item), fallback=_named))
+            for each in chosen
+        ]
 
     async def entries(self, *, tenant: str | None = None) -> list[Entry]:
         """The current version of each. Without `tenant`, those that are for all."""
@@ -123,6 +154,13 @@ class StoredCatalog:
         return (await self._change({(tenant, kind, name): None}))[0]
 
     async def _change(self, bodies: Bodies, dry_run: bool = False, since: Stamp | None = None) -> list[Change]:
+        async with self._changing:
+            for _ in range(0 if since else RETRIES):
+                with suppress(Conflict):  # Another process changed something, so this is checked again.
+                    return await self._try(bodies, dry_run, None)
+            return await self._try(bodies, dry_run, since)
+
+    async def _try(self, bodies: Bodies, dry_run: bool, since: Stamp | None) -> list[Change]:
         host = self._host
         await host.refresh(now=True)
         before, stamp, new, changes = host.rosters.overlay, host.rosters.stamp, {}, []
@@ -143,7 +181,10 @@ class StoredCatalog:
                 new[key] = Entry(*key, version + 1, body, host.clock.now())
         await self._check(before, Overlay(host.rosters.base, (before.entries | new).values()), bodies)
         if new and stamp and not dry_run:
-            await host.db.write(entries.add(host.catalog.config.name, list(new.values()), since or stamp))
+            made = (c for c in changes if c.action != "unchanged")
+            about = ((c, c.name if c.kind == "tenants" else c.tenant) for c in made)
+            actions = [audit.action(host, f"{c.kind}.{c.action}", f"{c.name} v{c.version}", who) for c, who in about]
+            await audit.write(host, entries.add(host.catalog.config.name, list(new.values()), since or stamp), *actions)
             await host.refresh(now=True)
         return changes
 

@@ -1,16 +1,18 @@
 """The one way in which a journal grows."""
 
+import time
 from collections.abc import Mapping, Sequence
 from functools import cache
 
 from msgspec import Struct
 
-from retinue.errors import Conflict
+from retinue.errors import Conflict, Refused
 from retinue.kernel import events as e
 from retinue.kernel.state import Status, Tally
-from retinue.store import blobs, ledger, mail
+from retinue.store import blobs, due, ledger, mail, requests
 from retinue.store.leases import Lease
 from retinue.store.ledger import Hold
+from retinue.store.requests import Request
 from retinue.store.sql import UNFINISHED, Transaction, to_nanos
 
 ROWS_AT_ONCE = 16
@@ -29,6 +31,8 @@ class Opening(Struct):
     if_busy: str = "queue"
     runs_per_minute: int | None = None
     runs_at_once: int | None = None
+    most_queued: int | None = None
+    request: Request | None = None
 
 
 class Summary(Struct):
@@ -53,6 +57,7 @@ class Append(Struct):
     hold: Hold | None = None
     release: bool = False
     blobs: Mapping[str, bytes] = {}
+    in_conversation: bool = False
 
 
 class Declined(Exception):
@@ -63,9 +68,14 @@ def open_run(lease: Lease, opening: Opening, batch: Append) -> Transaction[tuple
     """Returns the run's key, and that of the run which it follows."""
     if existing := (yield "SELECT key, follows FROM runs WHERE id = $1", (lease.run_id,)):
         return existing[0]  # An earlier try was committed after all.
+    if opening.request:
+        yield from requests.refuse_repeat(opening.request)
     if batch.seen and (yield "SELECT 1 FROM switches WHERE id > $1", (batch.seen[1],)):
         raise Declined
     yield from ledger.admit(lease.tenant, opening.created, opening.runs_per_minute, opening.runs_at_once)
+    if opening.most_queued and (yield from due.backlog(opening.app, lease.tenant)) >= opening.most_queued:
+        problem = f'tenant "{lease.tenant}" has {opening.most_queued} runs queued. Try again when some have ended.'
+        raise Refused(problem, reason="backlog", retry_after=5)
     follows = None
     if opening.conversation is not None:
         same, values = (
@@ -83,13 +93,16 @@ def open_run(lease: Lease, opening: Opening, batch: Append) -> Transaction[tuple
     yield from pin(opening.roster, lease.tenant, opening.roster_body)
     ((key,),) = yield (
         """INSERT INTO runs (id, app, tenant, user_id, conversation, follows, target, roster, attended, status, created,
-            updated, epoch, lease_until) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'pending', $10, $10, $11, $12)
-        RETURNING key""",
+            updated, epoch, lease_until, due)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 'pending', $10, $10, $11, $12, $13) RETURNING key""",
         (
             *(lease.run_id, opening.app, lease.tenant, lease.user, opening.conversation, follows, opening.target),
             *(opening.roster, int(opening.attended), opening.created, lease.epoch, lease.until),
+            None if opening.attended else time.time(),
         ),
     )
+    if opening.request:
+        yield from requests.remember(opening.request, key)
     yield from _write(key, lease, batch)
     return key, follows
 
@@ -152,6 +165,11 @@ def _write(key: int, lease: Lease, batch: Append) -> Transaction[None]:
     if (summary := batch.summary) and (when := batch.events[-1].time):
         changes |= {"status": summary.status, "reason": summary.reason, "updated": when.timestamp()}
         changes |= {"tokens": summary.total.usage.total_tokens, "cost": to_nanos(summary.total.cost)}
+    stop = last if batch.events and isinstance(last := batch.events[-1], e.RunStopped) else None
+    if stop and not due.stays_due(stop):
+        changes |= {"due": None, "orders": None}
     if changes:
         columns = ", ".join(f"{column} = ${n}" for n, column in enumerate(changes, 2))
         yield f"UPDATE runs SET {columns} WHERE key = $1", (key, *changes.values())
+    if stop and batch.in_conversation:
+        yield from due.pass_the_turn(key, stop, time.time())

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from retinue.errors import Conflict
 from retinue.store.runs import matching
-from retinue.store.sql import Transaction
+from retinue.store.sql import Row, Transaction
 
 Stamp = tuple[int, int]
 """Changes whenever the stored definitions do."""
@@ -37,8 +37,12 @@ def stamp() -> Transaction[Stamp]:
 
 def versions(**filters: object) -> Transaction[list[Entry]]:
     """Oldest first."""
-    where, values = matching(**filters)
-    rows = yield f"SELECT tenant, kind, name, version, body, time FROM definitions WHERE {where} ORDER BY id", values
+    return _select(*matching(**filters))
+
+
+def _select(where: str, values: Row, order: str = "id") -> Transaction[list[Entry]]:
+    sql = f"SELECT tenant, kind, name, version, body, time FROM definitions AS d WHERE {where} ORDER BY {order}"
+    rows = yield sql, values
     return [
         Entry(tenant or None, kind, name, version, msgspec.json.decode(body), datetime.fromtimestamp(when, UTC))
         for tenant, kind, name, version, body, when in rows
@@ -46,10 +50,12 @@ def versions(**filters: object) -> Transaction[list[Entry]]:
 
 
 def latest(app: str, known: Stamp | None) -> Transaction[tuple[Stamp, list[Entry] | None]]:
-    """The last version of each, or None if nothing has changed."""
+    """The last version of each, in the order in which they were created, or None if nothing has changed."""
     if (now := (yield from stamp())) == known:
         return now, None
-    return now, list({entry.key: entry for entry in (yield from versions(app=app))}.values())
+    last = "id IN (SELECT max(id) FROM definitions WHERE app = $1 GROUP BY tenant, kind, name)"
+    first = "SELECT id FROM definitions WHERE (app, tenant, kind, name, version) = ($1, d.tenant, d.kind, d.name, 1)"
+    return now, (yield from _select(last, (app,), f"({first})"))
 
 
 def add(app: str, new: Sequence[Entry], checked_at: Stamp) -> Transaction[None]:

@@ -33,13 +33,13 @@ def expiry() -> float:
     return time.time() + LEASE_SECONDS
 
 
-def acquire(run: RunRow) -> Transaction[Lease | None]:
-    """None while somebody else holds it."""
+def acquire(run: RunRow, *, to_drive: bool = False) -> Transaction[Lease | None]:
+    """None while somebody else holds it. Should its driver die, a run that nobody attends is then due."""
     until = expiry()
     rows = yield (
-        """UPDATE runs SET epoch = epoch + 1, lease_until = $3
+        """UPDATE runs SET epoch = epoch + 1, lease_until = $3, due = coalesce(due, CASE WHEN attended < $4 THEN $2 END)
         WHERE key = $1 AND (lease_until IS NULL OR lease_until < $2) RETURNING epoch""",
-        (run.key, time.time(), until),
+        (run.key, time.time(), until, int(to_drive)),
     )
     return Lease(run.info.id, run.info.tenant, run.info.user or "", run.key, rows[0][0], until) if rows else None
 

@@ -96,6 +96,9 @@ def admit(tenant: str, now: float, per_minute: int | None, at_once: int | None, 
             f"SELECT count(*) FROM runs WHERE {_IN_PROGRESS} AND lease_until > $3",
             (tenant, key, time.time()),
         )
+        if not key:  # A new run also comes after those that wait for a worker.
+            sql = "SELECT count(*) FROM runs WHERE tenant = $1 AND due IS NOT NULL AND coalesce(lease_until, 0) <= $2"
+            count += (yield sql, (tenant, time.time()))[0][0]
         if count >= at_once:
             problem = f'tenant "{tenant}" may have {at_once} runs at once. Try again when one has stopped.'
             raise Refused(problem, reason="runs_at_once", retry_after=1)

@@ -1,5 +1,6 @@
 """The inbox, through which others reach a run whoever is driving it."""
 
+import time
 from typing import Any
 
 import msgspec
@@ -42,6 +43,10 @@ def post(key: int, letter: Letter) -> Transaction[int | None]:
         SELECT key, tenant, user_id, $2 FROM runs WHERE key = $1 AND {UNFINISHED} RETURNING id""",
         (key, msgspec.json.encode(letter)),
     )
+    # Its sender may die before delivering it. A run that is halted or being stepped is left as it is.
+    wakes = "TRUE" if isinstance(letter, Cancel) and letter.node_id is None else "status = 'waiting'"
+    sql = f"UPDATE runs SET due = $2 WHERE key = $1 AND attended = 0 AND due IS NULL AND {UNFINISHED} AND {wakes}"
+    yield sql, (key, time.time())
     return rows[0][0] if rows else None
 
 
@@ -50,11 +55,18 @@ def unread(key: int) -> Transaction[dict[int, Letter]]:
     return {letter_id: msgspec.json.decode(body, type=Letter) for letter_id, body in rows}
 
 
-def pending_approvals(now: float, tenant: str | None, user: str | None) -> Transaction[list[ApprovalRequested]]:
-    where, values = matching(**{"approvals.tenant": tenant, "approvals.user_id": user})
+def pending_approvals(
+    now: float, app: str | None, tenant: str | None, user: str | None, limit: int = 2**31, after: str | None = None
+) -> Transaction[list[ApprovalRequested]]:
+    """Oldest first. `after` is a run's id, and the runs that `limit` counts come with all their approvals."""
+    where, values = matching(**{"app": app, "approvals.tenant": tenant, "approvals.user_id": user})
+    n = len(values)
+    where += f" AND (expires IS NULL OR expires > ${n + 1})"
+    later = f"run > coalesce((SELECT key FROM runs WHERE id = ${n + 2}), 0)"
+    chosen = f"SELECT DISTINCT run FROM approvals JOIN runs ON key = run WHERE {where} AND {later} ORDER BY run"
     rows = yield (
         f"""SELECT body, runs.id, seq FROM approvals JOIN events USING (run, seq) JOIN runs ON key = run
-        WHERE {where} AND (expires IS NULL OR expires > ${len(values) + 1}) ORDER BY run, seq""",
-        (*values, now),
+        WHERE {where} AND run IN ({chosen} LIMIT {limit:d}) ORDER BY run, seq""",
+        (*values, now, after),
     )
     return [event for row in rows if isinstance(event := decode(*row), ApprovalRequested)]

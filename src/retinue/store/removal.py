@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from retinue.store import blobs, entries, memories, runs
+from retinue.store import audit, blobs, entries, keys, memories, runs
 from retinue.store.runs import RunRow
 from retinue.store.sql import UNFINISHED, Row, Transaction
 
@@ -25,6 +25,9 @@ def erase(tenant: str, user: str | None, conversation: str | None) -> Transactio
     yield from memories.erase(tenant, user, conversation)  # First, as it finds the forks by their runs.
     yield from _delete([row.key for row in rows])
     yield from drop_unused()
+    if conversation is None:
+        yield from keys.erase(tenant, user)
+        yield from audit.erase(tenant, user)
     if user is None and conversation is None:
         yield from entries.erase(tenant)
     return len(rows)
@@ -56,11 +59,11 @@ def prune(candidates: Sequence[Row], cutoff: float) -> Transaction[int]:
             rows = yield from runs.in_conversation(tenant, user, conversation)
         if any(not row.ended or row.info.updated.timestamp() >= cutoff for row in rows):
             continue
-        keys = {row.key for row in rows}
+        own = {row.key for row in rows}
         sql = "SELECT key FROM runs WHERE follows = $1 UNION ALL SELECT key FROM runs WHERE forked_from = $1"
-        if all(other in keys for (other,) in (yield sql, [(key,) for key in keys])):
-            yield from _delete(list(keys))
-            count += len(keys)
+        if all(other in own for (other,) in (yield sql, [(key,) for key in own])):
+            yield from _delete(list(own))
+            count += len(own)
             if rows and not user and conversation is None:
                 yield from memories.drop_run(tenant, rows[0].info.id)
     return count
@@ -71,8 +74,8 @@ def drop_unused() -> Transaction[None]:
     yield from blobs.drop_unused()
 
 
-def _delete(keys: list[int]) -> Transaction[None]:
-    rows: list[Row] = [(key,) for key in keys]
-    for table in ("events", "inbox", "approvals", "blob_uses"):
+def _delete(run_keys: list[int]) -> Transaction[None]:
+    rows: list[Row] = [(key,) for key in run_keys]
+    for table in ("events", "inbox", "approvals", "blob_uses", "requests"):
         yield f"DELETE FROM {table} WHERE run = $1", rows
     yield "DELETE FROM runs WHERE key = $1", rows

@@ -1,7 +1,7 @@
 """Finding runs, and reading their journals."""
 
 import time
-from collections.abc import Container
+from collections.abc import Collection, Container
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -42,6 +42,8 @@ class RunRow(Struct, frozen=True):
     follows: int | None
     forked_from: int | None
     roster: str
+    due: bool
+    """A worker is driving it, or is to."""
     info: RunInfo
 
     @property
@@ -49,8 +51,16 @@ class RunRow(Struct, frozen=True):
         return self.info.status in ENDED
 
 
+class Mark(Struct, frozen=True):
+    """How a run stands, for a reader. It is `going` while somebody drives it, or is due to."""
+
+    seq: int
+    ended: bool
+    going: bool
+
+
 def _row(row: Row) -> RunRow:
-    lease_until, run_id, app, tenant, user, conversation, target, status, reason, tokens, cost, *times = row[4:]
+    lease_until, run_id, app, tenant, user, conversation, target, status, reason, tokens, cost, *times = row[5:]
     created, updated = (datetime.fromtimestamp(when, UTC) for when in times)
     dollars = None if cost is None else to_dollars(cost)
     info = RunInfo(
@@ -68,11 +78,14 @@ def _row(row: Row) -> RunRow:
         updated,
         lease_until is not None and lease_until > time.time(),
     )
-    return RunRow(row[0], row[1], row[2], row[3], info)
+    return RunRow(row[0], row[1], row[2], row[3], row[4] is not None, info)
 
 
 def select(where: str, values: Row) -> Transaction[list[RunRow]]:
-    rows = yield f"SELECT key, follows, forked_from, roster, lease_until, {_COLUMNS} FROM runs WHERE {where}", values
+    rows = yield (
+        f"SELECT key, follows, forked_from, roster, due, lease_until, {_COLUMNS} FROM runs WHERE {where}",
+        values,
+    )
     return [_row(row) for row in rows]
 
 
@@ -88,6 +101,8 @@ def find(run_id: str) -> Transaction[RunRow | None]:
 
 def newest(limit: int, before: str | None, **filters: object) -> Transaction[list[RunRow]]:
     where, values = matching(**filters)
+    if filters.get("user_id"):
+        where += " AND user_id != ''"  # So that the index by user, which leaves those out, is seen to serve.
     order = "created DESC, key DESC" if filters.get("tenant") else "key DESC"
     if before is not None:
         columns = order.replace(" DESC", "")
@@ -101,8 +116,38 @@ def in_conversation(tenant: str, user: str | None, name: str, *, unfinished: boo
     return select(f"tenant = $1 AND user_id = $2 AND conversation = $3 {only} ORDER BY key", (tenant, user or "", name))
 
 
-def journal(key: int, run_id: str, after: int = 0) -> Transaction[list[Event]]:
-    rows = yield "SELECT seq, body FROM events WHERE run = $1 AND seq > $2 ORDER BY seq", (key, after)
+def conversations(
+    app: str, tenant: str | None, user: str | None, limit: int, before: str | None
+) -> Transaction[list[RunRow]]:
+    """The last run of each, newest first."""
+    where, values = matching(app=app, tenant=tenant, user_id=user)
+    if before is not None:
+        where, values = f"{where} AND key < (SELECT key FROM runs WHERE id = ${len(values) + 1})", (*values, before)
+    later = """SELECT 1 FROM runs AS later WHERE later.key > runs.key AND later.conversation = runs.conversation
+        AND later.tenant = runs.tenant AND later.user_id = runs.user_id"""
+    last = f"conversation IS NOT NULL AND NOT EXISTS ({later})"
+    return select(f"{where} AND {last} ORDER BY key DESC LIMIT {limit:d}", values)
+
+
+def marks(keys: Collection[int]) -> Transaction[dict[int, Mark]]:
+    now = time.time()
+    rows = yield (
+        """SELECT key, (SELECT max(seq) FROM events WHERE run = key), status, due IS NOT NULL OR lease_until > $2
+        FROM runs WHERE key = $1""",
+        [(key, now) for key in keys],
+    )
+    return {key: Mark(seq, status in ENDED, bool(going)) for key, seq, status, going in rows}
+
+
+def page(run_id: str, after: int, size: int) -> Transaction[tuple[int, Mark, list[Event]] | None]:
+    """A run's key, how it stands, and its next events."""
+    for (key,) in (yield "SELECT key FROM runs WHERE id = $1", (run_id,)):
+        return key, (yield from marks([key]))[key], (yield from journal(key, run_id, after, size))
+    return None
+
+
+def journal(key: int, run_id: str, after: int = 0, size: int = 2**31) -> Transaction[list[Event]]:
+    rows = yield "SELECT seq, body FROM events WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3", (key, after, size)
     if rows and rows[-1][0] != after + len(rows):
         raise StoreError(f"the journal of {run_id} is damaged: an event is missing.")
     return [decode(body, run_id, seq) for seq, body in rows]

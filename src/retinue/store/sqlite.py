@@ -60,6 +60,10 @@ class SQLite:
     def read(self, transaction: Transaction[T]) -> asyncio.Future[T]:
         return self._submit(lambda: self.run_here(transaction, "BEGIN"), False)
 
+    def version(self) -> asyncio.Future[int]:
+        """It changes whenever another process commits."""
+        return self._submit(lambda: self._db.pragma("data_version"), False)
+
     def set_chore(self, chore: Callable[[], bool]) -> None:
         """Has it called on the database's thread ten times a second, until it returns False."""
         self._chore = chore
@@ -188,8 +192,8 @@ class SQLite:
 
     def _create(self) -> Transaction[None]:
         if (yield from self._is_empty()):  # Another process may have been quicker.
-            for name in ("schema.sql", "memory.sql"):
-                yield Path(__file__).with_name(name).read_text(), ()
+            for script in sorted(Path(__file__).with_name("schema").glob("*.sql")):
+                yield script.read_text(), ()
             yield f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}", ()
 
     def _scrub(self) -> None:

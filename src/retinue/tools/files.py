@@ -2,6 +2,7 @@
 
 import os
 import re
+from base64 import b64decode
 from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path, PurePosixPath
@@ -53,6 +54,18 @@ class File:
             raise InputError(f'the attachment "{name}" is not a PNG, JPEG, GIF, WebP or PDF.')
         pages = len(re.findall(rb"/Type\s*/Page\b", data)) or len(data) // 20_000 + 1 if kind == PDF else 1
         self.attachment = Attachment(sha256(data).hexdigest(), kind, name, _TOKENS_A_PAGE * pages)
+
+    @classmethod
+    def received(cls, source: bytes | str, name: str | None = None) -> "File":
+        """From a client: bytes, a data: URL or an http(s) URL, and never a path on this machine."""
+        if isinstance(source, str) and (inline := re.match(r"data:[^,]{0,200};base64,", source)):
+            try:
+                source = b64decode(source[inline.end() :])
+            except ValueError:
+                raise InputError("an attachment's data is not base64.") from None
+        if isinstance(source, str) and not re.match(r"https?://[^\s\[\]/]+(/|$)", source):
+            raise InputError("an attachment needs its data, or a URL that starts with http:// or https://.")
+        return cls(source, name)
 
 
 def unpack(files: Iterable[File | Source]) -> tuple[tuple[Attachment, ...], dict[str, bytes]]:

@@ -21,14 +21,26 @@ CREATE TABLE runs (
     updated      REAL NOT NULL,
     epoch        INTEGER NOT NULL,  -- rises with each driver; an append under an older one is refused
     lease_until  REAL,
+    due          REAL,              -- from when a worker should drive it
+    orders       BLOB,              -- what was asked of that drive
     held_tokens  INTEGER NOT NULL DEFAULT 0,  -- open reservations, kept only under a quota
     held_cost    INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX runs_by_tenant ON runs (tenant, created);
+CREATE INDEX runs_by_user ON runs (tenant, user_id, created) WHERE user_id != '';
 CREATE INDEX runs_by_conversation ON runs (tenant, user_id, conversation, key) WHERE conversation IS NOT NULL;
 CREATE INDEX runs_by_follows ON runs (follows) WHERE follows IS NOT NULL;
 CREATE INDEX runs_by_source ON runs (forked_from) WHERE forked_from IS NOT NULL;
 CREATE INDEX runs_in_progress ON runs (tenant) WHERE lease_until IS NOT NULL OR held_tokens > 0;
+CREATE INDEX runs_due ON runs (tenant, app, due) WHERE due IS NOT NULL;
+
+-- Digests of the idempotency keys with which runs were asked for.
+CREATE TABLE requests (
+    id      TEXT PRIMARY KEY,
+    content TEXT NOT NULL,
+    run     INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX requests_by_run ON requests (run);
 
 CREATE TABLE events (
     run     INTEGER NOT NULL,
@@ -81,6 +93,7 @@ CREATE TABLE approvals (
     expires REAL
 ) WITHOUT ROWID;
 CREATE INDEX approvals_by_run ON approvals (run);
+CREATE INDEX approvals_by_expiry ON approvals (expires) WHERE expires IS NOT NULL;
 
 -- Every version of the catalog's definitions. Those for all tenants have '', and a removal has the body null.
 CREATE TABLE definitions (
@@ -93,6 +106,7 @@ CREATE TABLE definitions (
     body    BLOB NOT NULL,
     time    REAL NOT NULL
 );
+CREATE INDEX definitions_by_name ON definitions (app, tenant, kind, name, version);
 
 -- A log: the last row for a kind and name says whether that switch is on.
 CREATE TABLE switches (

@@ -1,0 +1,108 @@
+"""`retinue serve` and `retinue worker`."""
+
+import asyncio
+import os
+import resource
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from retinue.cli.logs import start_logging
+from retinue.cli.options import App, File, Json, load_app
+from retinue.cli.output import Exit, complain, say, say_json
+from retinue.cli.telemetry import export_traces
+from retinue.errors import MissingExtra
+from retinue.runtime.worker import SLOTS, TENANT_SLOTS
+
+commands = typer.Typer()
+Slots = Annotated[int, Option(min=1, help="How many runs it drives at once.")]
+TenantSlots = Annotated[int, Option(min=1, help="How many of those one tenant may have.")]
+
+
+@commands.command()
+def serve(
+    host: Annotated[str, Option(help="The address to listen on. 0.0.0.0 opens it to the network.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="With 0, any that is free.")] = 8000,
+    worker: Annotated[bool, Option(help="Drive runs in this process too.")] = True,
+    cors: Annotated[list[str] | None, Option(metavar="ORIGIN", help="A site whose pages may call it.")] = None,
+    slots: Slots = SLOTS,
+    tenant_slots: TenantSlots = TENANT_SLOTS,
+    file: File = None,
+    app: App = None,
+    json: Json = False,
+) -> None:
+    """Serve the HTTP API. The first start prints the operator's key, once."""
+    from retinue.server import Server
+    from retinue.server.serving import listen, serve
+
+    loaded = load_app(file, app)
+    server = Server(loaded, worker=worker, slots=slots, tenant_slots=tenant_slots, cors=cors or ())
+
+    async def main() -> None:
+        stop = _on_signal()
+        with listen(host, port) as listener:
+            async with server:
+                url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+                first = await loaded.keys.first()
+                if json:
+                    say_json({"url": url, "key": first and first.secret})
+                else:
+                    say(f"Serving {loaded.name} at {url}")
+                    if first:
+                        say(f"The operator's key, which is shown only now: {first.secret}")
+                await serve(server, listener, stop.wait)
+
+    _run(main(), json)
+
+
+@commands.command()
+def worker(
+    slots: Slots = SLOTS,
+    tenant_slots: TenantSlots = TENANT_SLOTS,
+    file: File = None,
+    app: App = None,
+    json: Json = False,
+) -> None:
+    """Drive the runs that servers accept, without serving anything."""
+    loaded = load_app(file, app)
+
+    async def main() -> None:
+        stop = _on_signal()
+        async with loaded, loaded.worker(slots=slots, tenant_slots=tenant_slots):
+            say_json({"worker": loaded.name}) if json else say(f"Working for {loaded.name}")
+            await stop.wait()
+
+    _run(main(), json)
+
+
+def _run(main: Coroutine[Any, Any, None], json: bool) -> None:
+    try:
+        import uvloop
+    except ModuleNotFoundError:
+        main.close()
+        raise MissingExtra("A worker", "server") from None
+    start_logging(json)
+    export_traces()
+    # Each run that streams holds a socket to its client and others to models, and the usual limit is 1,024.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    uvloop.run(main)
+
+
+def _on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+
+    def told() -> None:
+        if stop.is_set():
+            os._exit(Exit.TERMINATED)  # The journal is whole at every moment, so this is only a crash.
+        complain("Draining: open calls may finish. Signal again to stop at once.")
+        stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, told)
+    return stop

@@ -1,0 +1,91 @@
+"""Tells a process's readers and its worker that something has happened, here or in another process."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet, WeakValueDictionary
+
+from retinue.errors import StoreError
+from retinue.store import runs
+from retinue.store.runs import Mark
+from retinue.store.sqlite import SQLite
+
+if TYPE_CHECKING:
+    from retinue.runtime.driver import Driver
+
+POLL_SECONDS = 0.05
+SWEEP_SECONDS = 1.0
+"""A lease runs out without a write, so now and then we look regardless."""
+
+
+class Reader(Protocol):
+    asleep_at: tuple[int, Mark] | None
+    """The run's key, and how it stood when the reader found nothing more to read."""
+
+    def attach(self, driver: "Driver") -> None: ...
+
+    def poke(self) -> None: ...
+
+
+class Bulletin:
+    def __init__(self, db: SQLite) -> None:
+        self._db = db
+        self._readers: WeakValueDictionary[str, WeakSet[Reader]] = WeakValueDictionary()
+        self._listeners: list[Callable[[], None]] = []
+        self._polling: asyncio.Task[None] | None = None
+
+    def enrol(self, run_id: str, reader: Reader) -> object:
+        """The reader stays enrolled for as long as it keeps what this returns."""
+        readers = self._readers.setdefault(run_id, WeakSet())
+        readers.add(reader)
+        return readers
+
+    def listen(self, listener: Callable[[], None]) -> Callable[[], None]:
+        """Has it called whenever there may be new work. Returns the way to stop that."""
+        self._listeners.append(listener)
+        self.keep_polling()
+        return lambda: self._listeners.remove(listener)
+
+    def driving(self, run_id: str, driver: "Driver") -> None:
+        if self._readers:
+            for reader in self._readers.get(run_id, ()):
+                reader.attach(driver)
+
+    def work_is_due(self) -> None:
+        for listener in self._listeners:
+            listener()
+
+    def poke_all(self) -> None:
+        for reader in self._all():
+            reader.poke()
+
+    def keep_polling(self) -> None:
+        if self._polling is None or self._polling.done():
+            self._polling = asyncio.create_task(self._poll())
+
+    def close(self) -> None:
+        if self._polling:
+            self._polling.cancel()
+
+    def _all(self) -> list[Reader]:
+        return [reader for readers in list(self._readers.values()) for reader in readers]
+
+    async def _poll(self) -> None:
+        version, swept = None, time.monotonic()
+        while self._listeners or self._readers:
+            await asyncio.sleep(POLL_SECONDS)
+            with suppress(StoreError):  # Whoever uses the store next reports it.
+                was, version = version, await self._db.version()
+                if version != was or time.monotonic() > swept + SWEEP_SECONDS:
+                    swept = time.monotonic()
+                    self.work_is_due()
+                    await self._wake_readers()
+
+    async def _wake_readers(self) -> None:
+        if asleep := [(reader, *reader.asleep_at) for reader in self._all() if reader.asleep_at]:
+            marks = await self._db.read(runs.marks({key for _, key, _ in asleep}))
+            for reader, key, mark in asleep:
+                if marks.get(key) != mark:
+                    reader.poke()
