@@ -7,6 +7,7 @@ from retinue.definitions.guards import Guards
 from retinue.definitions.limits import Limits, Quota
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.provider import Price, Provider
+from retinue.definitions.schedule import Schedule
 from retinue.definitions.tenant import Plan, Tenant
 from retinue.definitions.tool import Approval, Tool
 from retinue.definitions.workflow import Step, Team, Workflow
@@ -67,6 +68,7 @@ __all__ = [
     "RetinueError",
     "Run",
     "RunError",
+    "Schedule",
     "Settings",
     "Step",
     "StoreError",

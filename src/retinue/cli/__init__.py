@@ -7,6 +7,7 @@ import typer
 
 from retinue.cli import (
     catalog,
+    connector,
     deciding,
     key,
     kill_switch,
@@ -15,6 +16,7 @@ from retinue.cli import (
     project,
     running,
     runs,
+    schedule,
     serving,
     targets,
     tenant,
@@ -31,7 +33,7 @@ cli = typer.Typer(
 )
 for commands in (project.commands, running.commands, deciding.commands, catalog.top, serving.commands):
     cli.add_typer(commands)
-for group in (runs, tenant, key, kill_switch, catalog, mcp, memory):
+for group in (runs, tenant, key, kill_switch, catalog, mcp, memory, connector, schedule):
     cli.add_typer(group.commands, name=group.__name__.rpartition(".")[2].replace("_", "-"))
 for noun, each in targets.groups.items():
     cli.add_typer(each, name=noun)

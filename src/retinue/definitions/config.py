@@ -15,6 +15,7 @@ from retinue.definitions.base import Definition, Slug
 from retinue.definitions.limits import Duration, Limits
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.provider import Provider
+from retinue.definitions.schedule import Schedule
 from retinue.definitions.source import read_text
 from retinue.definitions.tenant import Plan, Tenant
 from retinue.definitions.tool import AnyTool, Tool, ToolEntry
@@ -43,6 +44,7 @@ class Config(Definition):
     workflows: Annotated[dict[str, Workflow], BeforeValidator(named)] = Field(default_factory=dict)
     plans: Annotated[dict[str, Plan], BeforeValidator(named)] = Field(default_factory=dict)
     tenants: Annotated[dict[str, Tenant], BeforeValidator(named)] = Field(default_factory=dict)
+    schedules: Annotated[dict[str, Schedule], BeforeValidator(named)] = Field(default_factory=dict)
 
 
 def find_file(path: Path) -> Path:

@@ -16,6 +16,7 @@ from retinue.definitions.mcp import McpServer
 from retinue.definitions.provider import Provider
 from retinue.definitions.resolve import resolve
 from retinue.definitions.roster import Roster
+from retinue.definitions.schedule import Schedule
 from retinue.definitions.tenant import DEFAULT_TENANT, Plan, Tenant
 from retinue.definitions.tool import AnyTool
 from retinue.errors import DefinitionError, InputError, NotFound, suggest
@@ -27,12 +28,14 @@ from retinue.kernel.state import Status
 from retinue.models.protocol import Model
 from retinue.runtime import archive, audit, dispatch, retention, review, steering, submission, usage, watch
 from retinue.runtime.building import Parts, build
+from retinue.runtime.connectors import Connectors
 from retinue.runtime.diagram import mermaid
 from retinue.runtime.host import Host
 from retinue.runtime.keys import Keys
 from retinue.runtime.options import LimitsLike, RunOptions, as_data, as_seconds, check_choice, check_ids
 from retinue.runtime.preview import Preview, preview
 from retinue.runtime.run import Run, finish
+from retinue.runtime.schedules import Schedules
 from retinue.runtime.secrets import Secrets, gather
 from retinue.runtime.stored import Applicable, Change, StoredCatalog
 from retinue.runtime.usage import Per, UsageRow
@@ -73,6 +76,7 @@ class Retinue:
         limits: LimitsLike | None = None,
         plans: Mapping[str, Plan | Mapping[str, Any]] | Sequence[Plan] | None = None,
         tenants: Mapping[str, Tenant | Mapping[str, Any]] | Sequence[Tenant] | None = None,
+        schedules: Mapping[str, Schedule | Mapping[str, Any]] | Sequence[Schedule] | None = None,
         retention: Duration | None = None,
         db: Location | None = None,
         **parts: Unpack[Parts],
@@ -87,7 +91,8 @@ class Retinue:
         for target in [agents] if isinstance(agents, Target) else agents:
             fields[kind_of(target)].append(target)
         fields |= {"fallbacks": fallbacks, "instructions": instructions, "mcp": mcp, "limits": limits}
-        self._adopt(build(fields | {"plans": plans, "tenants": tenants, "retention": retention}, Path(), parts), db)
+        fields |= {"plans": plans, "tenants": tenants, "schedules": schedules, "retention": retention}
+        self._adopt(build(fields, Path(), parts), db)
 
     @classmethod
     def load(cls, path: Location = ".", *, db: Location | None = None, **parts: Unpack[Parts]) -> Self:
@@ -107,7 +112,7 @@ class Retinue:
 
     def _adopt(self, host: Host, db: Location | None) -> None:
         self.host, self.db, self.name, self.catalog = host, db, host.catalog.config.name, StoredCatalog(host)
-        self.keys = Keys(host)
+        self.keys, self.connectors, self.schedules = Keys(host), Connectors(host), Schedules(host)
         self._exits = AsyncExitStack()
 
     @property
@@ -157,7 +162,7 @@ class Retinue:
 
     def worker(self, *, slots: int = SLOTS, tenant_slots: int = TENANT_SLOTS) -> Worker:
         """Inside `async with`, drives submitted runs and those of dead workers. Leaving it drains the app."""
-        duties = [partial(retention.scrub_if_needed, self.host)]
+        duties = [partial(retention.scrub_if_needed, self.host), *self.connectors.duties(), *self.schedules.duties()]
         return Worker(self.host, duties, self.drain, slots, tenant_slots)
 
     async def submit(

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retinue.definitions.catalog import Catalog
@@ -15,10 +16,11 @@ from retinue.runtime.bulletin import Bulletin
 from retinue.runtime.clock import Clock
 from retinue.runtime.rosters import Rosters
 from retinue.runtime.secrets import Redactor, Secrets, SecretSource
+from retinue.runtime.vault import Vault
 from retinue.store import entries, switches
 from retinue.store.keys import Key
 from retinue.store.leases import Keeper
-from retinue.store.sqlite import SQLite
+from retinue.store.sqlite import MEMORY, SQLite
 from retinue.store.switches import Switch
 
 if TYPE_CHECKING:
@@ -65,6 +67,7 @@ class Host:
         for name in ("mcp", "memory"):  # Each is made when it is first wanted.
             if made := vars(self).pop(name, None):
                 await made.close()
+        vars(self).pop("vault", None)
         await self.models.close()
 
     @property
@@ -107,6 +110,10 @@ class Host:
         provider = None if name.partition(":")[0] == "local" else self.models.provider(name)
         embedder = self.embedder or embedder_for(name, provider, lambda: self.models.key(name))
         return Memory(self.db, embedder, tenant_name, lambda: self.clock.now())
+
+    @cached_property
+    def vault(self) -> Vault:
+        return Vault(None if self.db.location == MEMORY else Path(f"{self.db.location}.key"))
 
     def refuse_if_closing(self) -> None:
         if self.closing:

@@ -1,7 +1,18 @@
 """The groups of routes that a server can have."""
 
-from retinue.server import socket
-from retinue.server.api import approvals, conversations, data, definitions, health, keys, memory, runs
+from retinue.server import metrics, socket
+from retinue.server.api import (
+    approvals,
+    connectors,
+    conversations,
+    data,
+    definitions,
+    health,
+    keys,
+    memory,
+    runs,
+    schedules,
+)
 from retinue.server.routing import Route
 
 PARTS: dict[str, list[Route]] = {
@@ -14,4 +25,7 @@ PARTS: dict[str, list[Route]] = {
     "keys": keys.routes,
     "memory": memory.routes,
     "data": data.routes,
+    "connectors": connectors.routes,
+    "schedules": schedules.routes,
+    "metrics": metrics.routes,
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from retinue.store import audit, blobs, entries, keys, memories, runs
+from retinue.store import audit, blobs, connectors, entries, keys, memories, runs, schedules
 from retinue.store.runs import RunRow
 from retinue.store.sql import UNFINISHED, Row, Transaction
 
@@ -26,8 +26,8 @@ def erase(tenant: str, user: str | None, conversation: str | None) -> Transactio
     yield from _delete([row.key for row in rows])
     yield from drop_unused()
     if conversation is None:
-        yield from keys.erase(tenant, user)
-        yield from audit.erase(tenant, user)
+        for owner in (keys, audit, connectors, schedules):
+            yield from owner.erase(tenant, user)
     if user is None and conversation is None:
         yield from entries.erase(tenant)
     return len(rows)

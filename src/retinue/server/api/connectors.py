@@ -1,0 +1,5 @@
+"""Connectors."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

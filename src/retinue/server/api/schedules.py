@@ -1,0 +1,5 @@
+"""Schedules."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""Metrics."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()
