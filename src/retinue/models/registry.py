@@ -29,6 +29,7 @@ _LISTED_AS = {
     "groq": "groq",
     "openrouter": "openrouter",
 }
+_NO_KEYS: Mapping[str, str] = {}
 _OWN = Provider.model_construct()
 
 
@@ -44,23 +45,32 @@ class Models:
         self._catalog, self._own = catalog, own
         self._provider = cache(catalog.provider)
         self.ready: dict[str, Model] = {}
+        self._for_tenants: dict[str, Wire] = {}
         self._gates: dict[object, Gate] = {}
         self._servers: dict[str, LocalServer] = {}
         self._starting = asyncio.Lock()
         self._session: ClientSession | None = None
 
-    async def get(self, name: str) -> Model:
-        """Raises InputError if its key is missing. A local model is downloaded and started."""
+    async def get(self, name: str, keys: Mapping[str, str] = _NO_KEYS) -> Model:
+        """Raises InputError if its key is missing. A local model is downloaded and started.
+
+        `keys` are a tenant's own, by provider, and take the place of the operator's.
+        """
         prefix, _, spec = name.partition(":")
         if model := self.override or self._own.get(prefix):
             return model
         if Models.forbidden:
             raise InputError(f'real model calls are forbidden here, and "{name}" is a real model.')
+        if prefix in keys:
+            if name not in self._for_tenants:
+                self._for_tenants[name] = self.wire(name, api_key_env=None, auth=None)
+            return self._connect(self._for_tenants[name], keys[prefix])
         if name in self.ready and (name not in self._servers or self._servers[name].alive):
             return self.ready[name]
         self._catalog.check_model(name)
         if prefix != LOCAL:
-            return self._connect(self.wire(name), self.key(name))
+            self.ready[name] = self._connect(self.wire(name), self.key(name))
+            return self.ready[name]
         async with self._starting:
             if name not in self._servers or not self._servers[name].alive:
                 from retinue.models.local import start
@@ -68,13 +78,11 @@ class Models:
                 if dead := self._servers.get(name):
                     await dead.close()
                 server = self._servers[name] = await start(spec or None)
-                self._connect(self.wire(name, server.base_url), server.api_key)
+                self.ready[name] = self._connect(self.wire(name, base_url=server.base_url), server.api_key)
         return self.ready[name]
 
-    def wire(self, name: str, local_url: str | None = None) -> "Wire":
-        provider = self.provider(name)
-        if local_url:
-            provider = provider.model_copy(update={"base_url": local_url})
+    def wire(self, name: str, **changes: object) -> "Wire":
+        provider = self.provider(name).model_copy(update=changes)
         module = import_module(f"retinue.models.{provider.api}")
         wire: Wire = getattr(module, f"{provider.api.capitalize()}Wire")(name, provider)
         return wire
@@ -101,8 +109,11 @@ class Models:
         """Every provider's key, to be redacted, but not stand-ins such as "ollama"."""
         return [key for name in self._variables if name and len(key := os.environ.get(name, "").strip()) >= 16]
 
-    def gate(self, name: str) -> Gate:
+    def gate(self, name: str, keys: Mapping[str, str] = _NO_KEYS) -> Gate:
         """One for each endpoint and credential, whichever providers and models share them."""
+        if keys and (key := keys.get(name.partition(":")[0])):
+            provider = self.provider(name)
+            return self._gates.setdefault((provider.base_url, hash(key)), Gate(provider.max_in_flight))
         if name not in self._gates:
             provider = self.provider(name)
             shared = (provider.base_url, provider.api_key_env, id(provider.auth)) if provider.base_url else (name,)
@@ -135,8 +146,7 @@ class Models:
         from retinue.models.network import new_session
 
         self._session = self._session or new_session()
-        model = self.ready[wire.name] = HttpModel(wire, key, self._session)
-        return model
+        return HttpModel(wire, key, self._session)
 
 
 @cache

@@ -34,12 +34,13 @@ from retinue.runtime.host import Host
 from retinue.runtime.keys import Keys
 from retinue.runtime.options import LimitsLike, RunOptions, as_data, as_seconds, check_choice, check_ids
 from retinue.runtime.preview import Preview, preview
+from retinue.runtime.provider_keys import ProviderKeys
 from retinue.runtime.run import Run, finish
 from retinue.runtime.schedules import Schedules
 from retinue.runtime.secrets import Secrets, gather
 from retinue.runtime.stored import Applicable, Change, StoredCatalog
 from retinue.runtime.usage import Per, UsageRow
-from retinue.runtime.worker import SLOTS, TENANT_SLOTS, Worker
+from retinue.runtime.worker import SLOTS, TENANT_SLOTS, Duty, Worker
 from retinue.store import entries, mail, memories, removal, runs, switches
 from retinue.store.runs import RunInfo
 from retinue.store.sqlite import DEFAULT_PATH, MEMORY, SQLite
@@ -113,6 +114,7 @@ class Retinue:
     def _adopt(self, host: Host, db: Location | None) -> None:
         self.host, self.db, self.name, self.catalog = host, db, host.catalog.config.name, StoredCatalog(host)
         self.keys, self.connectors, self.schedules = Keys(host), Connectors(host), Schedules(host)
+        self.provider_keys = ProviderKeys(host)
         self._exits = AsyncExitStack()
 
     @property
@@ -162,7 +164,11 @@ class Retinue:
 
     def worker(self, *, slots: int = SLOTS, tenant_slots: int = TENANT_SLOTS) -> Worker:
         """Inside `async with`, drives submitted runs and those of dead workers. Leaving it drains the app."""
-        duties = [partial(retention.scrub_if_needed, self.host), *self.connectors.duties(), *self.schedules.duties()]
+        duties: list[Duty] = [
+            partial(retention.scrub_if_needed, self.host),
+            *self.connectors.duties(),
+            *self.schedules.duties(),
+        ]
         return Worker(self.host, duties, self.drain, slots, tenant_slots)
 
     async def submit(

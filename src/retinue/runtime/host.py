@@ -17,9 +17,12 @@ from retinue.runtime.clock import Clock
 from retinue.runtime.rosters import Rosters
 from retinue.runtime.secrets import Redactor, Secrets, SecretSource
 from retinue.runtime.vault import Vault
-from retinue.store import entries, switches
+from retinue.store import entries, provider_keys, switches
+from retinue.store.entries import Entry, Stamp
 from retinue.store.keys import Key
 from retinue.store.leases import Keeper
+from retinue.store.provider_keys import Sealed
+from retinue.store.sql import Transaction
 from retinue.store.sqlite import MEMORY, SQLite
 from retinue.store.switches import Switch
 
@@ -51,6 +54,7 @@ class Host:
     """What recent conversations inherit, by the key of their last run that has ended."""
     keys_seen: dict[tuple[str, str], Key] = field(default_factory=dict)
     """API keys, as they were a moment ago."""
+    provider_keys: tuple[Stamp, Sealed] = field(default_factory=lambda: ((0, 0), {}))
     closing: bool = False
     store: tuple[SQLite, Keeper, Bulletin] | None = None
     worker: "Worker | None" = None
@@ -59,6 +63,7 @@ class Host:
     def open(self, db: SQLite, exits: AsyncExitStack) -> None:
         self.store = db, Keeper(db), Bulletin(db)
         self.closing, self.switches, self.pasts, self._fresh_until, self.rosters.stamp = False, (0, []), {}, 0, None
+        self.provider_keys, self.keys_seen = ((0, 0), {}), {}
         exits.callback(setattr, self, "store", None)
         exits.push_async_callback(self._close)
 
@@ -119,16 +124,20 @@ class Host:
         if self.closing:
             raise Refused("this process is shutting down. Try again.", reason="draining", retry_after=1)
 
-    def redactor(self, secrets: Secrets) -> Redactor:
-        return Redactor([*secrets.values(), *self.models.keys])
+    def redactor(self, secrets: Secrets, *others: str) -> Redactor:
+        return Redactor([*secrets.values(), *others, *self.models.keys])
 
     async def refresh(self, *, now: bool = False) -> None:
-        """Reads the stored definitions, if the app is open and they may have changed."""
+        """Reads the stored definitions and provider keys, if the app is open and they may have changed."""
         if self.store and (now or time.monotonic() > self._fresh_until):
-            stamp, changed = await self.db.read(entries.latest(self.catalog.config.name, self.rosters.stamp))
+            (stamp, changed), self.provider_keys = await self.db.read(self._latest(self.catalog.config.name))
             if changed is not None and stamp != self.rosters.stamp:
                 self.rosters.lay_over(changed, stamp)
             self._fresh_until = time.monotonic() + CATALOG_SECONDS
+
+    def _latest(self, app: str) -> Transaction[tuple[tuple[Stamp, list[Entry] | None], tuple[Stamp, Sealed]]]:
+        definitions = yield from entries.latest(app, self.rosters.stamp)
+        return definitions, (yield from provider_keys.latest(app, self.provider_keys))
 
     async def read_switches(self) -> list[Switch]:
         self.switches = await self.db.read(switches.current())

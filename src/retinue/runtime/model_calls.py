@@ -49,7 +49,8 @@ class ModelCalls:
                 self._files.update(
                     await host.db.read(blobs.get((state.started.tenant, state.started.user or ""), missing))
                 )
-            model, gate = await host.models.get(event.model), host.models.gate(event.model)
+            keys = self._stage.keys
+            model, gate = await host.models.get(event.model, keys), host.models.gate(event.model, keys)
             probe = await gate.enter((node.failure and node.failure.retry_after) or 0, self._now, host.clock.back_off)
             try:
                 reply = await model.reply(request, ignore if node.sealed else self._relay(e.NodeToken, event))

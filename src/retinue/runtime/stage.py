@@ -20,6 +20,7 @@ from retinue.kernel.world import EVERYTHING, Stop, World
 from retinue.runtime import secrets
 from retinue.runtime.equipment import equip
 from retinue.runtime.host import Host
+from retinue.runtime.provider_keys import keys_of
 from retinue.runtime.rosters import Cast
 from retinue.runtime.secrets import Redactor, Secrets
 from retinue.runtime.usage import billing_period, day_number
@@ -48,6 +49,8 @@ class Stage:
     blobs: dict[str, bytes] = field(default_factory=dict)
     """Attachments that are yet to be stored."""
     tracer: "Tracer | None" = None
+    keys: Mapping[str, str] = field(default_factory=dict)
+    """The tenant's own, by provider."""
 
     def describe(self, error: BaseException, *, quiet: bool = False) -> str:
         """What the user's code raised, fit to store. If it was we who cancelled it, that is raised again."""
@@ -93,21 +96,22 @@ async def set_stage(
     first = dict.fromkeys(member.model for member in members if member.model)
     models = first | dict.fromkeys(model for member in members for model in member.fallbacks)
     costs = costs or any("max_cost" in member.limits for member in members)
+    keys = keys_of(host, tenant.name)
     for name in models:
-        if name not in host.models.ready:
+        if name not in host.models.ready and name.partition(":")[0] not in keys:
             host.models.key(name)  # Before any download.
     for name in models:
         if name in first:
-            await host.models.get(name)
+            await host.models.get(name, keys)
         world.rates[name], world.windows[name] = host.models.facts(name, world.now)
         if costs and world.rates[name] is None:
             raise InputError(f'there is a cost limit, but "{name}" has no known price. Give its provider "prices".')
-    world.is_down = lambda name: host.models.gate(name).is_down(world.now.timestamp())
+    world.is_down = lambda name: host.models.gate(name, keys).is_down(world.now.timestamp())
     if any(member.memory for member in members):
         await host.memory.ready()
     tools = {**host.catalog.tools, **cast.tools} if cast.tools or host.stand_ins else host.catalog.tools
     tools |= {name: replace(tools[name], invoke=invoke) for name, invoke in host.stand_ins.items() if name in tools}
-    return Stage(world, found, host.redactor(found), quota, tenant.billing_day, tools)
+    return Stage(world, found, host.redactor(found, *keys.values()), quota, tenant.billing_day, tools, keys=keys)
 
 
 async def reset_stage(host: Host, state: RunState, asked: Caps, given: Secrets | None) -> Stage:

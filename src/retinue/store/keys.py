@@ -49,3 +49,5 @@ def change(key_id: str, edit: Callable[[Key], Key]) -> Transaction[None]:
 def erase(tenant: str, user: str | None) -> Transaction[None]:
     where, values = matching(tenant=tenant, user_id=user)
     yield f"DELETE FROM api_keys WHERE {where}", values
+    if user is None:
+        yield "DELETE FROM provider_keys WHERE tenant = $1", (tenant,)

@@ -1,4 +1,4 @@
-"""API keys, and what a principal is."""
+"""API keys, what a principal is, and a tenant's own keys for model providers."""
 
 from typing import Annotated, Any
 
@@ -9,9 +9,10 @@ from retinue.runtime.keys import NewKey
 from retinue.runtime.management import OwnKeys
 from retinue.runtime.views import View
 from retinue.server.api.conversations import PageOfUser
-from retinue.server.bodies import Body, Page, page
+from retinue.server.bodies import Body, OfTenant, Page, page
 from retinue.server.routing import Call, Routes
 from retinue.store.keys import Key
+from retinue.store.provider_keys import ProviderKey
 
 routes = Routes()
 Duration = Annotated[str | float, Meta(description="Seconds, or such as 15m, 4h or 30d.")]
@@ -28,6 +29,10 @@ class KeyRequest(Body, kw_only=True):
 
 class Rotation(Body, kw_only=True):
     grace: Duration = 0
+
+
+class OwnKey(Body, kw_only=True):
+    key: str
 
 
 class Me(View, kw_only=True):
@@ -80,3 +85,21 @@ async def rotate_key(call: Call, key_id: str, body: Rotation) -> NewKey:
 async def revoke_key(call: Call, key_id: str) -> Key:
     """Revoke a key, which ends its open streams."""
     return await OwnKeys(call.access).revoke(key_id)
+
+
+@routes.get("/v1/provider-keys", "manage")
+async def list_provider_keys(call: Call, query: OfTenant) -> Page[ProviderKey]:
+    """List the providers for which the tenant has a key of its own."""
+    return Page(await call.app.provider_keys.list(await call.access.one_tenant(query.tenant)))
+
+
+@routes.put("/v1/provider-keys/{provider}", "manage")
+async def set_provider_key(call: Call, provider: str, query: OfTenant, body: OwnKey) -> ProviderKey:
+    """Have the tenant's calls to that provider use this key. It is stored encrypted, and never shown again."""
+    return await call.app.provider_keys.set(await call.access.one_tenant(query.tenant), provider, body.key)
+
+
+@routes.delete("/v1/provider-keys/{provider}", "manage")
+async def remove_provider_key(call: Call, provider: str, query: OfTenant) -> None:
+    """Go back to the operator's key."""
+    await call.app.provider_keys.remove(await call.access.one_tenant(query.tenant), provider)

@@ -22,3 +22,15 @@ CREATE TABLE audit (
 );
 CREATE INDEX audit_by_tenant ON audit (tenant, id);
 CREATE INDEX audit_by_action ON audit (action, id);
+
+-- A key that is replaced gets a new id, which is how other processes notice.
+CREATE TABLE provider_keys (
+    id       INTEGER PRIMARY KEY AUTOINCREMENT,
+    app      TEXT NOT NULL,
+    tenant   TEXT NOT NULL,
+    provider TEXT NOT NULL,
+    sealed   BLOB NOT NULL,
+    hint     TEXT NOT NULL,
+    time     REAL NOT NULL,
+    UNIQUE (tenant, app, provider)
+);
