@@ -164,11 +164,8 @@ class Retinue:
 
     def worker(self, *, slots: int = SLOTS, tenant_slots: int = TENANT_SLOTS) -> Worker:
         """Inside `async with`, drives submitted runs and those of dead workers. Leaving it drains the app."""
-        duties: list[Duty] = [
-            partial(retention.scrub_if_needed, self.host),
-            *self.connectors.duties(),
-            *self.schedules.duties(),
-        ]
+        duties: list[Duty] = [self.host.start_local_models, partial(retention.scrub_if_needed, self.host)]
+        duties += [*self.connectors.duties(), *self.schedules.duties()]
         return Worker(self.host, duties, self.drain, slots, tenant_slots)
 
     async def submit(

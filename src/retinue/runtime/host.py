@@ -1,5 +1,6 @@
 """What all the runs of an open app share."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -9,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retinue.definitions.catalog import Catalog
-from retinue.errors import InputError, Refused
+from retinue.definitions.provider import LOCAL
+from retinue.errors import InputError, Refused, RetinueError
 from retinue.kernel.state import Past
 from retinue.models.registry import Models
 from retinue.runtime.bulletin import Bulletin
@@ -138,6 +140,19 @@ class Host:
     def _latest(self, app: str) -> Transaction[tuple[tuple[Stamp, list[Entry] | None], tuple[Stamp, Sealed]]]:
         definitions = yield from entries.latest(app, self.rosters.stamp)
         return definitions, (yield from provider_keys.latest(app, self.provider_keys))
+
+    async def start_local_models(self) -> float:
+        """A worker's duty, so that no customer's run waits for a download."""
+        named = {
+            self.catalog.config.model if agent.model is None else agent.model for agent in self.catalog.agents.values()
+        }
+        try:
+            for name in named:
+                if name and name.partition(":")[0] == LOCAL:
+                    await self.models.get(name)
+        except RetinueError as error:
+            logging.getLogger("retinue").warning("A local model did not start: %s", error)
+        return 3600
 
     async def read_switches(self) -> list[Switch]:
         self.switches = await self.db.read(switches.current())
