@@ -1,18 +1,22 @@
 """`retinue init` and `retinue check`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from retinue.cli.options import App, Context, File, Json, Params, Tenant, load_app, pairs, within, without_a_new_store
-from retinue.cli.output import complain, say, say_json, say_table
+from retinue.cli.output import Exit, complain, one_line, say, say_json, say_table
 from retinue.definitions.config import FILE_NAMES, kind_of
 from retinue.definitions.limits import NODE_DEFAULTS, TREE_DEFAULTS, tighten
 from retinue.definitions.roster import Roster
 from retinue.errors import InputError
 from retinue.kernel.messages import as_text
+from retinue.runtime.app import Retinue
+from retinue.runtime.forecast import check_waiting
 from retinue.runtime.preview import Preview
+from retinue.store.sqlite import DEFAULT_PATH
 
 commands = typer.Typer()
 FIRST_COMMAND = 'retinue run assistant "What day of the week is 2031-03-14?"'
@@ -48,6 +52,7 @@ def check(
     tenant: Tenant = None,
     prompt: Annotated[str | None, typer.Option(metavar="AGENT", help="Show what this agent would be sent.")] = None,
     graph: Annotated[bool, typer.Option("--graph", help="Print a Mermaid flowchart.")] = False,
+    waiting: Annotated[bool, typer.Option("--waiting", help="Say which unfinished runs these would break.")] = False,
     param: Params = None,
     context: Context = None,
     file: File = None,
@@ -56,6 +61,10 @@ def check(
 ) -> None:
     """Check the definitions. With --tenant, show what that tenant gets."""
     loaded = without_a_new_store(load_app(file, app))
+    if waiting:
+        if tenant or prompt or graph:
+            raise InputError("--waiting checks the runs of every tenant, and takes no --tenant, --prompt or --graph.")
+        raise typer.Exit(_check_waiting(loaded, json))
     if graph:
         chart = within(loaded, lambda: loaded.diagram(tenant))
         say_json({"mermaid": chart}) if json else say(chart)
@@ -85,6 +94,23 @@ def check(
         say(f"OK: {', '.join(counts)}.")
     for warning in warnings:
         complain(f"warning: {warning}")
+
+
+def _check_waiting(app: Retinue, json: bool) -> Exit:
+    location = os.fspath(app.db or os.environ.get("RETINUE_DB") or DEFAULT_PATH)
+    if not ("://" in location or Path(location).expanduser().exists()):  # Or a wrong path would pass any deploy.
+        raise InputError("there is no store to check. Run this in the server's folder, or set RETINUE_DB.")
+    catalog = app.host.rosters.base  # Opening the app would prune the store, by a retention that is not yet deployed.
+    catalog.config = catalog.config.model_copy(update={"retention": None})
+    forecast = within(app, lambda: check_waiting(app))
+    broken = len(forecast.broken)
+    if json:
+        say_json(forecast)
+    else:
+        if lines := [f"{i.run_id}  {i.effect}  {i.reason}: {one_line(i.message, 1000)}" for i in forecast.affected]:
+            say("\n".join(lines))
+        complain(f"Unfinished runs: {forecast.checked}. {broken} would break, and {len(lines) - broken} would change.")
+    return Exit.FAILED if broken else Exit.DONE
 
 
 def _show_request(preview: Preview, json: bool) -> None:

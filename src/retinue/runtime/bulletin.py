@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 from retinue.errors import StoreError
+from retinue.runtime.outcomes import Outcome
 from retinue.store import runs
 from retinue.store.runs import Mark
 from retinue.store.sqlite import SQLite
@@ -35,6 +36,8 @@ class Bulletin:
         self._readers: WeakValueDictionary[str, WeakSet[Reader]] = WeakValueDictionary()
         self._listeners: list[Callable[[], None]] = []
         self._polling: asyncio.Task[None] | None = None
+        self.counters: list[Callable[[Outcome], None]] = []
+        """Each is told of every drive that ends in this process."""
 
     def enrol(self, run_id: str, reader: Reader) -> object:
         """The reader stays enrolled for as long as it keeps what this returns."""

@@ -17,6 +17,7 @@ from retinue.runtime.clock import Timer
 from retinue.runtime.feed import Feed
 from retinue.runtime.host import Host
 from retinue.runtime.journal import Journal
+from retinue.runtime.outcomes import Outcome, log_stop
 from retinue.runtime.stage import Stage, log, tracer_for
 from retinue.store import leases, ledger, mail
 from retinue.store.appends import Declined
@@ -63,6 +64,7 @@ class Driver:
         self._grace: Timer | None = None
         self._open_replies: dict[str, e.ModelStarted] = {}
         self._cancelled: str | None = None
+        self._began = journal.state.seq, dict(journal.state.tallies)
         host.drivers[journal.state.id] = self
         self.task = asyncio.create_task(self._drive())
         self.task.add_done_callback(self._clean_up)
@@ -297,5 +299,10 @@ class Driver:
             del self._host.drivers[run_id]
         for feed in self.feeds:
             feed.close()
+        state, (seq, tallies) = self.journal.state, self._began
         if not task.cancelled() and (error := task.exception()):
             log.info("%s was not driven to a stop: %s", run_id, error)
+        if stopped := state.stopped and seq < state.stopped.seq <= self.published:
+            log_stop(state)
+        for count in self._host.bulletin.counters if self._host.store else ():
+            count(Outcome(state.status if stopped else None, tallies, state.tallies))

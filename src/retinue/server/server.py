@@ -19,9 +19,11 @@ from retinue.runtime.audit import ACTOR
 from retinue.runtime.worker import SLOTS, TENANT_SLOTS
 from retinue.server.auth import Auth, check_origin, identify, narrowed
 from retinue.server.bodies import convert, parse, read_bytes, refuse, respond
+from retinue.server.metrics import Metrics
 from retinue.server.parts import PARTS
 from retinue.server.problems import HttpError, Problem, explain
 from retinue.server.routing import OPEN, Call, Route
+from retinue.server.visits import HEADER, Visit
 
 
 class Server:
@@ -52,14 +54,15 @@ class Server:
         self.routes = [route for routes in self.parts.values() for route in routes]
         self._worker = app.worker(slots=slots, tenant_slots=tenant_slots) if worker else None
         self._exits: AsyncExitStack | None = None
+        self.metrics = Metrics()
         by_path: dict[tuple[str, bool], dict[str, Route]] = {}
         for route in self.routes:
             by_path.setdefault((route.path, route.method == "WS"), {})[route.method] = route
         table = [
-            (routing.WebSocketRoute if is_socket else routing.Route)(path, _Endpoint(self, methods))
+            (routing.WebSocketRoute if is_socket else routing.Route)(path, _Endpoint(self, path, methods))
             for (path, is_socket), methods in by_path.items()
         ]
-        self._asgi: ASGIApp = routing.Router(table, False, _Endpoint(self, {}), lifespan=self.lifespan)
+        self._asgi: ASGIApp = routing.Router(table, False, _Endpoint(self, "unmatched", {}), lifespan=self.lifespan)
         if self.cors:
             self._asgi = CORSMiddleware(
                 self._asgi, self.cors, ["*"], ["*"], allow_credentials="*" not in self.cors, expose_headers=EXPOSED
@@ -70,6 +73,8 @@ class Server:
         async with AsyncExitStack() as exits:
             if not self.app.host.store:
                 await exits.enter_async_context(self.app)
+            (counters := self.app.host.bulletin.counters).append(self.metrics.count)
+            exits.callback(counters.remove, self.metrics.count)
             if self._worker:
                 await exits.enter_async_context(self._worker)
             self._exits = exits.pop_all()
@@ -112,7 +117,7 @@ class Server:
         return result if isinstance(result, Response) or route.method == "WS" else respond(result, route.status)
 
 
-EXPOSED = "retry-after", "location", "retinue-run"
+EXPOSED = "retry-after", "location", "retinue-run", HEADER
 
 
 @dataclass(eq=False)
@@ -120,6 +125,7 @@ class _Endpoint:
     """The routes of one path, by method."""
 
     server: Server
+    path: str
     methods: dict[str, Route]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -127,16 +133,28 @@ class _Endpoint:
             self.server, Request(scope, receive) if scope["type"] == "http" else WebSocket(scope, receive, send)
         )
         route = self.methods.get(scope.get("method", "WS"))
+        visit = Visit(call, self.path, route)
         try:
-            response = await self.server.answer(route, call) if route else self._no_route()
+            visit.answer(response := await self._respond(route, call))
+            if response and isinstance(call.connection, WebSocket):
+                await call.connection.send_denial_response(response)
+            elif response:
+                await response(scope, receive, send)
         except ClientDisconnect:
-            return
+            pass
+        finally:
+            visit.end()
+
+    async def _respond(self, route: Route | None, call: Call) -> Response | None:
+        try:
+            if route and route.method == "WS":
+                with self.server.metrics.sockets.track_inprogress():
+                    return await self.server.answer(route, call)
+            return await self.server.answer(route, call) if route else self._no_route()
+        except ClientDisconnect:
+            raise
         except Exception as error:
-            response = refuse(*explain(error, call.access.audience if hasattr(call, "access") else "user"))
-        if response and isinstance(call.connection, WebSocket):
-            await call.connection.send_denial_response(response)
-        elif response:
-            await response(scope, receive, send)
+            return refuse(*explain(error, call.access.audience if hasattr(call, "access") else "user"))
 
     def _no_route(self) -> Response:
         if not self.methods:

@@ -49,7 +49,8 @@ class Stream(Response):
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         last = b""
         try:
-            await while_wanted(self._call, self._pump(send), partial(self._keep_alive, send))
+            with self._call.server.metrics.event_streams.track_inprogress():
+                await while_wanted(self._call, self._pump(send), partial(self._keep_alive, send))
         except (ClientDisconnect, OSError):
             return
         except Exception as error:

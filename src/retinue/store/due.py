@@ -88,3 +88,22 @@ def backlog(app: str, tenant: str | None) -> Transaction[int]:
     where, values = runs.matching(app=app, tenant=tenant)
     ((count,),) = yield f"SELECT count(*) FROM runs WHERE {where} AND due IS NOT NULL", values
     return int(count)
+
+
+def unclaimed(app: str, now: float) -> Transaction[tuple[int, float | None]]:
+    """How many runs are due that nobody drives, and since when the first has been."""
+    ((count, since),) = yield (
+        "SELECT count(*), min(due) FROM runs WHERE app = $1 AND due <= $2 AND coalesce(lease_until, 0) < $2",
+        (app, now),
+    )
+    return count, since
+
+
+def undecided(app: str, clock: float) -> Transaction[int]:
+    """How many approvals hold runs back."""
+    ((count,),) = yield (
+        """SELECT count(*) FROM approvals WHERE (expires IS NULL OR expires > $2)
+        AND (SELECT app FROM runs WHERE key = run) = $1""",
+        (app, clock),
+    )
+    return int(count)
