@@ -58,6 +58,8 @@ async def test_erased_marker_is_nowhere_in_the_stores_files(make, provider, whol
     await app.memory.create(f"shared {marker}", tenant="t", author=theirs["user"])
     acting = ACTOR.set(("auth", theirs["user"]))
     await app.keys.create(tenant="t", user=theirs["user"], name=marker)
+    await app.connectors.add("inbound", marker, tenant="t", user=theirs["user"], target="a", input=marker)
+    await app.connectors.add("outbound", "operators", url="https://hooks.example/")
     ACTOR.reset(acting)
     waiting = await app.run("a", f"pay {marker}", **theirs)
     await waiting.fork(message=marker)

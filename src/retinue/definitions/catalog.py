@@ -47,7 +47,7 @@ class Catalog:
         self._sort(gather_targets(config, tools, folder))
         listed = [item for target in self.targets.values() for item in referred_to(target) if isinstance(item, Tool)]
         self.tools = gather_tools(config, [*tools, *listed], built_in, self.folder)
-        self._own_tools = set(self.tools) - {entry.name for entry in config.tools}
+        self._own_tools = set(self.tools) - {entry.name for entry in config.tools if not entry.http}
         self._check()
 
     def extended(self, more: Mapping[str, Mapping[str, Any]]) -> "Catalog":

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from retinue.definitions.agent import Agent, Document, Names, Target, named
 from retinue.definitions.base import Definition, Slug
+from retinue.definitions.http import ConnectorRules
 from retinue.definitions.limits import Duration, Limits
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.provider import Provider
@@ -26,6 +27,7 @@ BuiltIns = Mapping[str, Callable[[dict[str, Any], Path], AnyTool]]
 """By name, what makes each from its config and the definitions' folder."""
 
 FILE_NAMES = ("retinue.yaml", "retinue.yml", "retinue.json")
+_SETTINGS = "approval", "guards", "timeout", "idempotent"
 
 
 class Config(Definition):
@@ -36,6 +38,7 @@ class Config(Definition):
     providers: dict[Slug, Provider] = Field(default_factory=dict)
     tools: tuple[ToolEntry, ...] = ()
     mcp: Annotated[dict[str, McpServer], BeforeValidator(named)] = Field(default_factory=dict)
+    connectors: ConnectorRules = Field(default_factory=ConnectorRules.model_construct)
     embedder: str = "local"
     limits: Limits | None = None
     retention: Duration | None = None
@@ -128,7 +131,7 @@ def gather_tools(config: Config, given: list[AnyTool], built_in: BuiltIns, folde
                 raise DefinitionError(
                     f'"{entry.name}" is already defined, so it takes no config here.', ("tools", index)
                 )
-            settings: dict[str, Any] = {key: value for key, value in entry if value is not None and key != "config"}
+            settings: dict[str, Any] = {key: value for key, value in entry if value is not None and key in _SETTINGS}
             if "approval" in entry.model_fields_set:
                 settings["approval"] = entry.approval
             found[entry.name] = replace(found[entry.name], **settings)

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar
+from typing import Annotated, Any, Generic, ParamSpec, Self, TypeVar
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from retinue.definitions.base import Definition, Slug
 from retinue.definitions.guards import Guards
+from retinue.definitions.http import HttpRequest
 from retinue.definitions.limits import Duration, Seconds
 from retinue.errors import DefinitionError
 
@@ -77,13 +78,23 @@ AnyTool = Tool[..., Any]
 
 
 class ToolEntry(Definition):
-    """An item of the file's `tools`: a `module` to load, or settings for the tool of that `name`."""
+    """An item of the file's `tools`: a `module` to load, an `http` tool, or settings for the tool of that `name`."""
 
     module: str | None = None
     name: str | None = None
     config: dict[str, Any] | None = None
     """For a built-in."""
+    http: HttpRequest | None = None
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    """For an HTTP tool, a JSON Schema."""
     approval: ApprovalSetting = None
     guards: Guards | None = None
     timeout: Seconds | None = None
     idempotent: bool | None = None
+
+    @model_validator(mode="after")
+    def _described_only_if_http(self) -> Self:
+        if self.http is None and (self.description is not None or self.parameters is not None):
+            raise ValueError('"description" and "parameters" are for a tool that has "http"')
+        return self

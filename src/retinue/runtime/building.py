@@ -1,6 +1,6 @@
 """From what the user passed to Retinue to the host that its runs share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,6 +13,7 @@ from retinue.definitions.tool import AnyTool, Tool
 from retinue.errors import DefinitionError
 from retinue.models.protocol import Model
 from retinue.models.registry import Models
+from retinue.runtime.connectors.credentials import unlock
 from retinue.runtime.host import Host
 from retinue.runtime.rosters import Rosters, TenantResolver
 from retinue.runtime.secrets import SecretSource
@@ -24,7 +25,7 @@ OWN_MODEL = "custom"
 
 
 class Parts(TypedDict, total=False):
-    """What only Python can give an app."""
+    """What Python can give an app beside its definitions."""
 
     model: str | Model | None
     tools: Sequence[AnyTool]
@@ -32,6 +33,7 @@ class Parts(TypedDict, total=False):
     deps: Any
     resolve_tenant: TenantResolver | None
     secrets: SecretSource | None
+    connectors: Mapping[str, Any] | None
 
 
 def _fixed(name: str, config: dict[str, Any], folder: Path) -> AnyTool:
@@ -63,6 +65,36 @@ def build(fields: dict[str, Any], folder: Path, parts: Parts) -> Host:
         fields["embedder"], embedder = embedder, None
     if model is not None:
         fields["model"] = model
-    catalog = Catalog(Config.parse(fields), folder, tools, _BUILT_IN, own)
+    if rules := parts.get("connectors"):
+        fields["connectors"] = rules
+    config = Config.parse(fields)
+    _check_allowances(config)
+    catalog = Catalog(config, folder, [*tools, *_http_tools(config, lambda: host)], _BUILT_IN, own)
     rosters = Rosters(catalog, parts.get("resolve_tenant"))
-    return Host(rosters, Models(catalog, own), parts.get("secrets"), parts.get("deps"), embedder)
+    host: Host = Host(rosters, Models(catalog, own), parts.get("secrets"), parts.get("deps"), embedder)
+    return host
+
+
+def _http_tools(config: Config, host: Callable[[], Host]) -> list[AnyTool]:
+    made: dict[str, AnyTool] = {}
+    for index, entry in enumerate(config.tools):
+        if entry.http and entry.name is not None:
+            from retinue.tools.http import http_tool
+
+            try:
+                if entry.name in made:
+                    raise DefinitionError(f'two different tools are named "{entry.name}".')
+                made[entry.name] = http_tool(entry, lambda *wanted: unlock(host(), *wanted))
+            except DefinitionError as error:
+                raise DefinitionError(str(error), ("tools", index)) from None
+    return list(made.values())
+
+
+def _check_allowances(config: Config) -> None:
+    for index, entry in enumerate(config.connectors.allow_addresses):
+        from retinue.tools.addresses import Guard
+
+        try:
+            Guard([entry])
+        except ValueError as error:
+            raise DefinitionError(f"{error}.", ("connectors", "allow_addresses", index)) from None

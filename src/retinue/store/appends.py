@@ -9,7 +9,7 @@ from msgspec import Struct
 from retinue.errors import Conflict, Refused
 from retinue.kernel import events as e
 from retinue.kernel.state import Status, Tally
-from retinue.store import blobs, due, ledger, mail, requests
+from retinue.store import blobs, due, ledger, mail, outbox, requests
 from retinue.store.leases import Lease
 from retinue.store.ledger import Hold
 from retinue.store.requests import Request
@@ -153,6 +153,8 @@ def _write(key: int, lease: Lease, batch: Append) -> Transaction[None]:
             yield from ledger.record(key, lease.tenant, event)
         elif isinstance(event, e.ApprovalRequested):
             yield from add_approval(key, owner, event)
+    if news := [event for event in batch.events if event.type in outbox.TYPES]:
+        yield from outbox.post(key, lease, news)
     if batch.blobs:
         yield from blobs.put(key, owner, batch.blobs)
     if batch.closed_approvals:

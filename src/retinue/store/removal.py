@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from retinue.store import audit, blobs, connectors, entries, keys, memories, runs, schedules
+from retinue.store import audit, blobs, connectors, entries, keys, memories, outbox, runs, schedules
 from retinue.store.runs import RunRow
 from retinue.store.sql import UNFINISHED, Row, Transaction
 
@@ -60,6 +60,8 @@ def prune(candidates: Sequence[Row], cutoff: float) -> Transaction[int]:
         if any(not row.ended or row.info.updated.timestamp() >= cutoff for row in rows):
             continue
         own = {row.key for row in rows}
+        if (yield from outbox.is_owed(list(own))):
+            continue
         sql = "SELECT key FROM runs WHERE follows = $1 UNION ALL SELECT key FROM runs WHERE forked_from = $1"
         if all(other in own for (other,) in (yield sql, [(key,) for key in own])):
             yield from _delete(list(own))
@@ -76,6 +78,6 @@ def drop_unused() -> Transaction[None]:
 
 def _delete(run_keys: list[int]) -> Transaction[None]:
     rows: list[Row] = [(key,) for key in run_keys]
-    for table in ("events", "inbox", "approvals", "blob_uses", "requests"):
+    for table in ("events", "inbox", "approvals", "blob_uses", "requests", "deliveries"):
         yield f"DELETE FROM {table} WHERE run = $1", rows
     yield "DELETE FROM runs WHERE key = $1", rows

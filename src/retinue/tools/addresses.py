@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +13,7 @@ from yarl import URL
 from retinue.errors import ToolError
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
 
 _NAT64 = ip_network("64:ff9b::/96")
 # Spelled out, because what ipaddress calls global differs between patch releases of Python.
@@ -79,10 +79,19 @@ class Guard:
         self._hosts = {entry for entry in entries if "/" not in entry}
         self._networks = [ip_network(entry) for entry in entries - self._hosts]
 
+    def check(self, text: str) -> None:
+        """Refuses early what needs no lookup to be judged. A name is judged at each request."""
+        host = host_of(web_url(text))
+        with suppress(ValueError):
+            if verdict := judge(host, self._networks):
+                raise _refusal(host, verdict)
+
     @asynccontextmanager
     async def request(self, method: str, url: URL, **options: Any) -> AsyncIterator["ClientResponse"]:
         """One request, with no proxy and no redirect, since either would reach an address that was not judged."""
         import aiohttp
+
+        from retinue.tools.lookup import Lookup
 
         host, refused = host_of(web_url(str(url))), []
 
@@ -95,13 +104,31 @@ class Guard:
             return socket.socket(family, kind, protocol)
 
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(socket_factory=open_socket), headers={"User-Agent": "retinue"}
+            connector=aiohttp.TCPConnector(socket_factory=open_socket, resolver=Lookup()),
+            headers={"User-Agent": "retinue"},
+            middlewares=[_only_once],
         ) as session:
             try:
                 response = await session.request(method, url, allow_redirects=False, **options)
             except aiohttp.ClientConnectorError:
                 if refused:
-                    raise ToolError(f"{host} is not allowed: its address is {refused[0]}, not public.") from None
+                    raise _refusal(host, refused[0]) from None
                 raise
             async with response:
                 yield response
+
+
+def _refusal(host: str, kind: str) -> ToolError:
+    return ToolError(f"{host} is not allowed: its address is {kind}, not public.")
+
+
+async def _only_once(request: "ClientRequest", send: "ClientHandlerType") -> "ClientResponse":
+    """On these errors aiohttp would repeat a GET, PUT or DELETE, though the first may have had its effect."""
+    import aiohttp
+
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise aiohttp.ClientConnectionError("The connection was lost.") from None

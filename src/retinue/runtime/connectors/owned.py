@@ -1,0 +1,46 @@
+"""An app's connectors, as one principal may manage them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from retinue.errors import Forbidden
+from retinue.runtime.access import Access
+from retinue.runtime.connectors.registry import NewConnector
+from retinue.runtime.connectors.settings import Settings
+from retinue.store.connectors import Connector, Kind
+
+
+class OwnConnectors:
+    """An inbound connector is a key in all but name, so nobody makes or changes one that can do more than they can."""
+
+    def __init__(self, access: Access) -> None:
+        access.principal.require("manage")
+        self._access, self._who, self._all = access, access.principal, access.app.connectors
+
+    async def page(self, limit: int, before: str | None, tenant: str | None, kind: Kind | None) -> Sequence[Connector]:
+        return await self._all.list(tenant=self._access.tenant(tenant), kind=kind, limit=limit, before=before)
+
+    async def get(self, which: str) -> Connector:
+        return await self._all.get(which, tenant=self._who.tenant)
+
+    async def to_change(self, which: str) -> str:
+        """The id of one that it may change."""
+        connector = await self.get(which)
+        if connector.kind == "inbound":
+            self._check(connector.user, connector.context)
+        return connector.id
+
+    async def add(self, kind: Kind, name: str, tenant: str | None, secret: str | None, given: Settings) -> NewConnector:
+        if given.get("allow_addresses"):
+            raise Forbidden("only the app's own files, Python and the command line may allow a private address.")
+        if kind == "inbound":
+            user, context = given.get("user") or self._who.user, {**(given.get("context") or {}), **self._who.context}
+            self._check(user, context)
+            given = {**given, "user": user, "context": context}
+        return await self._all.add(kind, name, tenant=self._access.tenant(tenant), secret=secret, **given)
+
+    def _check(self, user: str | None, context: Mapping[str, Any]) -> None:
+        who = self._who
+        who.require("run")
+        if who.user not in (None, user) or any(context.get(name) != value for name, value in who.context.items()):
+            raise Forbidden("that connector is not bound to the user and the context that your key is.")

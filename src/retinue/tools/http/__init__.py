@@ -1,0 +1,5 @@
+"""HTTP tools that the file declares."""
+
+from retinue.tools.http.calling import http_tool
+
+__all__ = ["http_tool"]
