@@ -1,13 +1,14 @@
 """Accepts a run on behalf of the workers. Once it is accepted it is on disk, and somebody will drive it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
 
 import msgspec
 
+from retinue.definitions.roster import Roster
 from retinue.errors import Refused
 from retinue.kernel import events as e
 from retinue.kernel.decide import next_events
@@ -24,14 +25,38 @@ from retinue.tools.files import unpack
 MOST_QUEUED = 10_000
 Joined = Callable[[str, int], object]
 """Told the run's id, and the seq after which its events are news, before any of them happens."""
+LastWord = Callable[[Roster], Awaitable[None]]
+"""Awaited when the run is ready to be stored. It may raise to stop that."""
 
 
 async def submit(
     host: Host, target: str, text: str, options: RunOptions, key: str | None, joined: Joined = lambda *_: None
 ) -> str:
     """The id of a new run, or of an earlier one if the request is a repeat or steers it."""
-    host.refuse_if_closing()
     request = _request(host, key, target, text, options) if key is not None else None
+    return await _submit(host, target, text, options, request, joined)
+
+
+def own_key(*parts: object) -> str:
+    """An idempotency key for `submit_once`, which none of a caller's can equal."""
+    return f"own-{_digest(parts)}"
+
+
+async def submit_once(host: Host, target: str, text: str, options: RunOptions, key: str, last_word: LastWord) -> str:
+    """For a run that the app starts by itself. The same key gives the same run, even if the request has changed."""
+    return await _submit(host, target, text, options, Request(key, ""), lambda *_: None, last_word)
+
+
+async def _submit(
+    host: Host,
+    target: str,
+    text: str,
+    options: RunOptions,
+    request: Request | None,
+    joined: Joined,
+    last_word: LastWord | None = None,
+) -> str:
+    host.refuse_if_closing()
     try:
         if request:  # Before anything that could refuse it now, though it was accepted then.
             await host.db.read(requests.refuse_repeat(request))
@@ -43,6 +68,8 @@ async def submit(
             joined(*steered)
             return steered[0]
         await _check_quota(host, journal, stage)
+        if last_word:
+            await last_word(stage.world.roster)
         joined(started.run_id, 0)
         await _accept(host, journal, stage)
     except Repeated as repeat:
