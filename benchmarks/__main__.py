@@ -4,6 +4,7 @@ Each sample is a new process. Retinue's journal is always on; the peers persist 
 The exit status is 1 if a contender failed a check; a missed target or time limit is only reported.
 
 To profile one contender, see `python3 -m benchmarks.direct --help`.
+For the HTTP server, see `.venv/bin/python -m benchmarks.served --help`.
 """
 
 import argparse

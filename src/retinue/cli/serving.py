@@ -1,6 +1,7 @@
 """`retinue serve` and `retinue worker`."""
 
 import asyncio
+import gc
 import os
 import resource
 import signal
@@ -113,6 +114,8 @@ def _run(main: Coroutine[Any, Any, None], json: bool, level: Level) -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Runs in flight are many live objects and few cycles. At the usual threshold, collections take a third of the CPU.
+    gc.set_threshold(50_000)
     uvloop.run(main)
 
 
