@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from retinue.definitions.limits import Caps
+from retinue.errors import Refused
 from retinue.kernel import events as e
 from retinue.store import runs
 from retinue.store.runs import RunRow
@@ -88,6 +89,12 @@ def backlog(app: str, tenant: str | None) -> Transaction[int]:
     where, values = runs.matching(app=app, tenant=tenant)
     ((count,),) = yield f"SELECT count(*) FROM runs WHERE {where} AND due IS NOT NULL", values
     return int(count)
+
+
+def refuse_backlog(app: str, tenant: str, most: int) -> Transaction[None]:
+    if (yield from backlog(app, tenant)) >= most:
+        problem = f'tenant "{tenant}" has {most} runs queued. Try again when some have ended.'
+        raise Refused(problem, reason="backlog", retry_after=5)
 
 
 def unclaimed(app: str, now: float) -> Transaction[tuple[int, float | None]]:
