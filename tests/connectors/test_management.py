@@ -64,6 +64,19 @@ async def test_inbound_connector_can_do_no_more_than_the_key_that_makes_it(app, 
     assert (own["user"], own["context"]) == ("ann", {"role": "clerk"})
 
 
+async def test_inbound_connector_ends_with_the_key_that_makes_it(app, serve, clock):
+    admin = await serve(app)
+    brief = await admin.key_for("acme", "manage", "run", expires="1h")
+    lasting = await app.connectors.add(**INBOUND | {"name": "lasting"}, tenant="acme")
+    new = (await brief.post("/v1/connectors", INBOUND | {"expires": "30d", "when": "false"})).json
+    hook = admin.using(new["secret"])
+
+    assert (await brief.post(f"/v1/connectors/{lasting.connector.id}/rotate")).status == 403
+    assert (await hook.post(new["connector"]["path"])).status == 202
+    clock.advance(3600)
+    assert (await hook.post(new["connector"]["path"])).status == 401
+
+
 async def test_private_address_is_reached_only_where_the_app_allows_it(app, make, serve, endpoint):
     where, acme = await endpoint(), await (await serve(app)).key_for("acme", "manage")
 
@@ -96,6 +109,8 @@ MISTAKES = [
     (OUTBOUND | {"events": []}, "one or more of"),
     (OUTBOUND | {"url": "ftp://a.example/"}, "expected an address"),
     (OUTBOUND | {"url": "https://a.example:99999/"}, "expected an address"),
+    (OUTBOUND | {"url": "https://a..example/"}, "expected an address"),
+    (OUTBOUND | {"url": "https://1.2.3/"}, "expected an address"),
     (OUTBOUND | {"url": "https://me:pw@a.example/"}, "password"),
     (OUTBOUND | {"allow_addresses": ["not one"]}, "not a host name"),
     (CREDENTIAL | {"secret": None}, "needs its secret"),

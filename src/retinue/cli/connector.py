@@ -1,6 +1,7 @@
 """`retinue connector`."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
@@ -34,6 +35,7 @@ def add(
     param: Annotated[list[str] | None, Option(metavar="K=TEMPLATE", help="Inbound: one of the run's params.")] = None,
     when: Annotated[str | None, Option(metavar="CONDITION", help="Inbound: which payloads start a run.")] = None,
     context: Context = None,
+    expires: Annotated[str | None, Option(metavar="DURATION", help="Inbound: such as 4h or 30d.")] = None,
     url: Annotated[str | None, Option(help="Outbound: where events are sent.")] = None,
     event: Annotated[list[str] | None, Option(metavar="TYPE", help="Outbound: an event to send.")] = None,
     allow_address: Annotated[list[str] | None, Option(help="Outbound: a private host or network to allow.")] = None,
@@ -46,7 +48,7 @@ def add(
     given: dict[str, Any] = {"target": target, "auth": auth, "user": user, "conversation": conversation, "when": when}
     given |= {"input": input, "params": pairs("--param", param) or None, "context": pairs("--context", context) or None}
     given |= {"url": url, "events": event or None, "allow_addresses": allow_address or None, "origin": origin}
-    given["secret"] = _secret(secret)
+    given |= {"expires": expires, "secret": _secret(secret)}
     _say_new("Added", _do(file, app, lambda them: them.add(cast(Kind, kind), name, tenant=tenant, **given)), json)
 
 
@@ -155,7 +157,7 @@ def _say_table(found: Sequence[Connector]) -> None:
             c.name,
             c.tenant or "(operator)",
             c.target or c.url or c.origin,
-            "disabled" if c.disabled else "live",
+            "disabled" if c.disabled else "expired" if c.has_expired(datetime.now(UTC)) else "live",
         )
         for c in found
     ]

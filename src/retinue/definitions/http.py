@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from ipaddress import ip_address
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -19,7 +20,7 @@ def origin_of(text: str) -> str:
 
     try:
         url = URL(text)
-        valid = url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", url.raw_host or "", re.ASCII) and url.host
+        valid = url.scheme in ("http", "https") and url.host and _is_host(url.raw_host or "")
     except ValueError:
         valid = None
     if not valid or not text.isprintable():
@@ -27,6 +28,12 @@ def origin_of(text: str) -> str:
     if url.user or url.password:
         raise ValueError("a user name or password in an address would be stored and shown")
     return str(url.origin())
+
+
+def _is_host(text: str) -> bool:
+    if re.fullmatch(r"[0-9.]+|.*:.*", text):
+        return "%" not in str(ip_address(text))
+    return bool(re.fullmatch(r"([\w-]{1,63}\.)+", text.removesuffix(".") + ".", re.ASCII))
 
 
 def _header_name(name: str) -> str:

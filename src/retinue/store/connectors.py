@@ -32,6 +32,7 @@ class Connector(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="c
     user: str | None = None
     conversation: str | None = None
     context: dict[str, Any] = {}
+    expires: datetime | None = None
     when: str | None = None
     input: str | None = None
     params: dict[str, Any] = {}
@@ -39,6 +40,9 @@ class Connector(Struct, frozen=True, kw_only=True, omit_defaults=True, rename="c
     events: tuple[str, ...] = ()
     allow_addresses: tuple[str, ...] = ()
     origin: str | None = None
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and now >= self.expires
 
 
 class Stored(Struct, frozen=True):

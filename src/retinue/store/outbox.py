@@ -87,9 +87,10 @@ def owed(app: str, now: float) -> Transaction[list[str]]:
 
 def claim(room: Mapping[str, int], now: float, until: float) -> Transaction[list[Claim]]:
     """So many of each connector's. If the claimant dies, they simply fall due again."""
+    # The outer test of `due` loses a race safely, and its + 0 keeps the planner from walking the whole backlog.
     rows = yield (
         """UPDATE deliveries SET status = 'sending', attempts = attempts + 1, due = $4
-        WHERE connector = $1 AND due <= $3
+        WHERE connector = $1 AND due + 0 <= $3
             AND id IN (SELECT id FROM deliveries WHERE connector = $1 AND due <= $3 ORDER BY due, id LIMIT $2)
         RETURNING connector, id, run, seq, attempts, due""",
         [(connector, count, now, until) for connector, count in room.items()],
@@ -150,9 +151,6 @@ def is_owed(run_keys: Sequence[int]) -> Transaction[bool]:
 
 
 def prune(cutoff: float, most: int) -> Transaction[int]:
-    rows = yield (
-        """DELETE FROM deliveries WHERE (connector, id) IN
-            (SELECT connector, id FROM deliveries WHERE updated < $1 LIMIT $2) RETURNING id""",
-        (cutoff, most),
-    )
+    rows = yield "SELECT connector, id, updated FROM deliveries WHERE updated < $1 LIMIT $2", (cutoff, most)
+    yield "DELETE FROM deliveries WHERE connector = $1 AND id = $2 AND updated = $3", rows
     return len(rows)

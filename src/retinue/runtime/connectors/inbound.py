@@ -29,7 +29,7 @@ async def authenticate(app: Retinue, connector_id: str, headers: Mapping[str, st
         except RetinueError as error:  # Any other answer would show a stranger that the connector exists.
             log.error("A webhook was refused: %s", error)
             return None
-    return stored.connector if genuine else None
+    return stored.connector if genuine and not stored.connector.has_expired(host.clock.now()) else None
 
 
 async def start(app: Retinue, connector: Connector, headers: Mapping[str, str], payload: Any) -> str | None:

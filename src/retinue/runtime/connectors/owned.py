@@ -1,12 +1,13 @@
 """An app's connectors, as one principal may manage them."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from retinue.errors import Forbidden
 from retinue.runtime.access import Access
 from retinue.runtime.connectors.registry import NewConnector
-from retinue.runtime.connectors.settings import Settings
+from retinue.runtime.connectors.settings import Settings, end_of
 from retinue.store.connectors import Connector, Kind
 
 
@@ -28,6 +29,8 @@ class OwnConnectors:
         connector = await self.get(which)
         if connector.kind == "inbound":
             self._check(connector.user, connector.context)
+            if (end := await self._end()) and (connector.expires is None or connector.expires > end):
+                raise Forbidden("that connector outlasts your key.")
         return connector.id
 
     async def add(self, kind: Kind, name: str, tenant: str | None, secret: str | None, given: Settings) -> NewConnector:
@@ -36,8 +39,12 @@ class OwnConnectors:
         if kind == "inbound":
             user, context = given.get("user") or self._who.user, {**(given.get("context") or {}), **self._who.context}
             self._check(user, context)
-            given = {**given, "user": user, "context": context}
+            ends = await self._end(), end_of(self._access.app.host, given.get("expires"))
+            given = {**given, "user": user, "context": context, "expires": min(filter(None, ends), default=None)}
         return await self._all.add(kind, name, tenant=self._access.tenant(tenant), secret=secret, **given)
+
+    async def _end(self) -> datetime | None:
+        return (await self._access.app.keys.get(self._who.key)).expires if self._who.key else None
 
     def _check(self, user: str | None, context: Mapping[str, Any]) -> None:
         who = self._who

@@ -83,8 +83,8 @@ class Connectors:
             message = outcome.error or f"The endpoint answered with HTTP status {outcome.response}."
             message += " The connector is still disabled." * bool(connector.disabled)
             return Trial(outcome.error is None, message, outcome.response)
-        if connector.disabled:
-            return Trial(False, "It is disabled.")
+        if connector.disabled or connector.has_expired(host.clock.now()):
+            return Trial(False, "It is disabled." if connector.disabled else "It has expired.")
         if connector.auth != "token":
             sealing.opened(host, stored)
         if connector.kind == "credential":

@@ -1,6 +1,7 @@
 """What may be said about a new connector, and its validation."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any, TypedDict
 
 import msgspec
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 from retinue.definitions import templates
 from retinue.definitions.base import slug_of
 from retinue.definitions.http import origin_of
+from retinue.definitions.limits import Duration
 from retinue.errors import InputError, ToolError, suggest
 from retinue.runtime.connectors import launch, sending
 from retinue.runtime.host import Host
-from retinue.runtime.options import as_data, check_choice, check_ids, new_id
+from retinue.runtime.options import as_data, as_seconds, check_choice, check_ids, new_id
 from retinue.store import outbox
 from retinue.store.connectors import Auth, Connector, Kind
 
@@ -20,7 +22,7 @@ HOOKS = "/v1/hooks"
 MOST_BYTES = 20_000
 USUAL_EVENTS = "approval.requested", "run.halted", "run.completed", "run.failed", "run.cancelled"
 _KEYS: dict[Kind, tuple[str, ...]] = {  # The first of each is required.
-    "inbound": ("target", "auth", "user", "conversation", "context", "when", "input", "params"),
+    "inbound": ("target", "auth", "user", "conversation", "context", "expires", "when", "input", "params"),
     "outbound": ("url", "events", "allow_addresses"),
     "credential": ("origin",),
 }
@@ -32,6 +34,7 @@ class Settings(TypedDict, total=False):
     user: str | None
     conversation: str | None
     context: Mapping[str, Any] | None
+    expires: Duration | datetime | None
     when: str | None
     input: str | None
     params: Mapping[str, Any] | None
@@ -46,6 +49,7 @@ async def checked(host: Host, kind: Kind, name: str, tenant: str | None, setting
     check_ids(name=name, tenant=tenant)
     if name != (slug := slug_of(name)):
         raise InputError(f'{name!r:.60} is not a name: use up to 48 of a-z, 0-9, _ and -, such as "{slug}".')
+    settings = {**settings, "expires": end_of(host, settings.get("expires"))}
     given, keys = as_data("the settings", {key: v for key, v in settings.items() if v is not None}), _KEYS[kind]
     if stray := [key for key in given if key not in keys]:
         raise InputError(f'a connector of the kind {kind} has no "{stray[0]}". It takes: {", ".join(keys)}.')
@@ -65,6 +69,12 @@ async def checked(host: Host, kind: Kind, name: str, tenant: str | None, setting
         return await _inbound(host, new) if kind == "inbound" else _credential(new)
     except (ValueError, ToolError) as error:
         raise InputError(f'connector "{name}": {str(error).rstrip(".")}.') from None
+
+
+def end_of(host: Host, expires: Duration | datetime | None) -> datetime | None:
+    if isinstance(expires, datetime | None):
+        return expires and expires.astimezone(UTC)
+    return host.clock.now() + timedelta(seconds=as_seconds(expires))
 
 
 async def _inbound(host: Host, new: Connector) -> Connector:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from retinue.runtime.connectors import NewConnector, Trial, inbound
 from retinue.runtime.connectors.owned import OwnConnectors
 from retinue.runtime.connectors.settings import HOOKS, Settings
-from retinue.server.api.keys import Rotation
+from retinue.server.api.keys import Duration, Rotation
 from retinue.server.auth import unauthorized
 from retinue.server.bodies import Body, Page, Paged, page, parse
 from retinue.server.routing import OPEN, Call, Routes
@@ -31,6 +31,7 @@ class ConnectorRequest(Body, kw_only=True):
     user: str | None = None
     conversation: str | None = None
     context: dict[str, Any] | None = None
+    expires: Duration | None = None
     when: str | None = None
     input: str | None = None
     params: dict[str, Any] | None = None
