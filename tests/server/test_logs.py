@@ -24,9 +24,10 @@ async def test_server_logs_each_request_and_stop_and_nothing_that_was_said(proje
     async with serve_command("--log-level", "debug") as (process, operator):
         made = (await operator.post("/v1/keys", {"scopes": ["run"]})).json
         api = operator.using(made["secret"])
-        answers = [await api.post(f"/v1/runs?{how}=true&token=SECRET-QUERY", START) for how in ("wait", "stream")]
+        answers = [await api.post(f"/v1/runs?{how}=true", START) for how in ("wait", "stream")]
         ids = [answers[0].json["id"], answers[1].headers["retinue-run"]]
         await api.get(f"/v1/runs/{ids[0]}", headers={"x-request-id": "from-the-proxy"})
+        await api.get("/SECRET-PATH?token=SECRET-QUERY")
         await api.get("/v1/runs/SECRET-PATH", headers={"x-request-id": api.key})
         async with api.socket(params={"token": "SECRET-QUERY"}):
             await api.get("/healthz"), await api.get("/readyz")
@@ -39,7 +40,7 @@ async def test_server_logs_each_request_and_stop_and_nothing_that_was_said(proje
         wanted = {"route": "/v1/runs", "status": 200, "tenant": "default", "key": made["key"]["id"], "run": run_id}
         assert line.items() >= wanted.items() and line["seconds"] > 0
     assert requests["from-the-proxy"]["run"] == ids[0]
-    assert sorted(line["status"] for line in requests.values()) == [101, 200, 200, 200, 201, 404]
+    assert sorted(line["status"] for line in requests.values()) == [101, 200, 200, 200, 201, 404, 404]
     stops = [(line["run"], line["status"], line["calls"]) for line in lines if line["event"] == "run.stopped"]
     assert stops == [(run_id, "completed", 1) for run_id in ids]
     assert "SECRET" not in text and "rtn_" not in text
