@@ -18,7 +18,6 @@ from benchmarks.served.load import INSTANT, scaled, table, verdict
 from benchmarks.served.retinue_app import TENANTS, guarded_lookup, make
 from benchmarks.workloads import PROMPT
 from retinue import tool
-from retinue.runtime.forecast import check_waiting
 
 DAYS = 30
 FILTERS = "", "status=completed", "status=failed", "user=u2", "user=rare", "target=boss", "target=rare"
@@ -97,7 +96,7 @@ async def waiting(options: Namespace) -> None:
         for title, look, broken in (("The same", earlier, 0), ("With a tool changed", guarded_lookup, runs)):
             async with make(look, db=folder / servers.STORE) as app:
                 began = time.perf_counter()
-                forecast = await check_waiting(app)
+                forecast = await app.check_waiting()
                 rows.append((title, time.perf_counter() - began))
             expect("runs checked, and broken", (forecast.checked, len(forecast.broken)), (runs, broken))
     table((f"{runs:,} waiting runs", "Seconds"), *rows)

@@ -6,7 +6,8 @@ RetinueError
 │   ├── NotFound          no such run, tenant, agent or approval
 │   ├── Conflict          too late, or somebody else got there first
 │   ├── Forbidden         the principal may not do that
-│   └── MissingExtra      an optional dependency is not installed
+│   └── NotReady          the app lacks something that only its operator can give, such as a key
+│       └── MissingExtra  an optional dependency is not installed
 ├── Refused               a kill switch or a quota forbids new work
 ├── RunError              the run has no output
 ├── ModelError            a model call failed
@@ -50,7 +51,11 @@ class Forbidden(InputError):
     pass
 
 
-class MissingExtra(InputError):
+class NotReady(InputError):
+    pass
+
+
+class MissingExtra(NotReady):
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f'{feature} needs the "{extra}" extra. Install retinue[{extra}].')
 

@@ -4,7 +4,6 @@ from contextlib import closing
 import pytest
 
 from retinue import Retinue, Workflow, tool
-from retinue.runtime.forecast import check_waiting
 from retinue.store.sqlite import DEFAULT_PATH
 from retinue.testing import call
 from tests.support.commands import retinue
@@ -69,7 +68,7 @@ async def test_forecast_is_what_a_resume_then_does(make, provider, root, options
     run = await old.run("boss", "go", tenant="acme")
     new = await make(root, **options)
 
-    forecast = await check_waiting(new)
+    forecast = await new.check_waiting()
 
     assert (forecast.checked, effects(forecast), len(provider.requests)) == (1, [foreseen] if foreseen else [], 2)
     await run.approve(run.approvals[0].id)
@@ -86,10 +85,10 @@ async def test_runs_that_share_a_stage_are_judged_by_their_own_arguments(make, p
     old = await make(agent("clerk", tools=[loose]))
     runs = [await old.run("clerk", "go", secrets={"token": "from the caller"}) for _ in range(4)]
 
-    forecast = await check_waiting(await make(agent("clerk", tools=[pay_in_a_currency])))
+    forecast = await (await make(agent("clerk", tools=[pay_in_a_currency]))).check_waiting()
 
     assert (forecast.checked, [impact.run_id for impact in forecast.broken]) == (3, [runs[0].id, runs[2].id])
-    assert (await check_waiting(await make(agent("clerk"), name="another"))).checked == 0
+    assert (await (await make(agent("clerk"), name="another")).check_waiting()).checked == 0
 
 
 async def test_workflow_breaks_if_a_step_to_come_has_lost_its_agent(make, provider):
@@ -100,7 +99,7 @@ async def test_workflow_breaks_if_a_step_to_come_has_lost_its_agent(make, provid
     run = await (await make(*flow("writer"), tools=[pay])).run("flow")
     new = await make(*flow("poet"), tools=[pay])
 
-    assert effects(await check_waiting(new)) == [("breaks", "step_withdrawn")]
+    assert effects(await new.check_waiting()) == [("breaks", "step_withdrawn")]
     await run.approve(run.approvals[0].id)
     await (run := await new.get(run.id)).resume()
     assert run.status == "failed"
@@ -109,7 +108,7 @@ async def test_workflow_breaks_if_a_step_to_come_has_lost_its_agent(make, provid
 async def test_missing_provider_key_breaks_a_run_that_has_not_begun(make):
     await (await make(agent("solo"))).create("solo", "hi")
 
-    forecast = await check_waiting(await make(agent("solo"), endpoint={"api_key_env": "NOT_SET_ANYWHERE"}))
+    forecast = await (await make(agent("solo"), endpoint={"api_key_env": "NOT_SET_ANYWHERE"})).check_waiting()
 
     assert effects(forecast) == [("breaks", "not_ready")] and "NOT_SET_ANYWHERE" in forecast.broken[0].message
 
@@ -119,7 +118,7 @@ async def test_local_model_is_not_started(make, monkeypatch):
     monkeypatch.setattr("retinue.models.local.start", pytest.fail)
     narrowed = {"plans": {"own": {"models": ["local"]}}, "tenants": {"default": {"plan": "own"}}}
 
-    (impact,) = (await check_waiting(await make(agent("solo"), model="local", **narrowed))).affected
+    (impact,) = (await (await make(agent("solo"), model="local", **narrowed)).check_waiting()).affected
 
     assert (impact.effect, impact.message) == ("changes", '"solo" moves from lab:small to local.')
 

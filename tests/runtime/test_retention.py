@@ -15,7 +15,7 @@ from tests.support.teams import agent, once, recorder
 
 DAY = 86400
 WITHOUT_CONTENT = {"ledger", "ledger_days", "switches", "sqlite_sequence", "memory_words_config", "memory_words_idx"}
-WITHOUT_CONTENT |= {"requests"}
+WITHOUT_CONTENT |= {"requests", "starts", "schedule_workers", "provider_keys"}
 """Every other table must hold the marker before an erasure, so a new table fails the test until it is covered."""
 
 
@@ -60,6 +60,10 @@ async def test_erased_marker_is_nowhere_in_the_stores_files(make, provider, whol
     await app.keys.create(tenant="t", user=theirs["user"], name=marker)
     await app.connectors.add("inbound", marker, tenant="t", user=theirs["user"], target="a", input=marker)
     ACTOR.reset(acting)
+    await app.schedules.add(
+        {"name": "s", "cron": "0 0 * * *", "target": "a", "input": marker, "tenant": "t", "user": theirs["user"]}
+    )
+    await app.schedules.run("s")
     await app.connectors.add("outbound", "operators", url="https://hooks.example/")
     waiting = await app.run("a", f"pay {marker}", **theirs)
     await waiting.fork(message=marker)
@@ -70,7 +74,9 @@ async def test_erased_marker_is_nowhere_in_the_stores_files(make, provider, whol
     assert holding == tables - WITHOUT_CONTENT - (set() if whole_tenant else {"rosters", "definitions", "memory_files"})
     assert await files_hold(marker)
     scope = {} if whole_tenant else {"user": theirs["user"]}
-    assert len(json.loads(await operator.export("t", **scope))["runs"]) == await operator.erase("t", **scope) == 33
+    exported = json.loads(await operator.export("t", **scope))
+    assert all(marker in str(exported[part]) for part in ("keys", "connectors", "schedules"))
+    assert len(exported["runs"]) == await operator.erase("t", **scope) == 34
     assert (await live).status == "cancelled"
     assert not await files_hold(marker)
     assert len(await app.runs(limit=99)) == 30 and await files_hold("kept")

@@ -75,3 +75,20 @@ async def test_run_that_the_worker_cannot_set_up_halts_with_the_cause(make, prov
         await run.wait()
 
     assert (run.status, run.reason) == ("halted", "not_ready") and "LAB_KEY" in run.explanation
+
+
+async def test_resolver_that_fails_once_does_not_strand_a_run(make, provider, monkeypatch):
+    monkeypatch.setattr(worker, "RETRY_SECONDS", (0, 0))
+    provider.script(solo="ok")
+    answers = [{}, ConnectionError(), {}]
+
+    async def resolve(_):
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    app = await make(agent("solo"), resolve_tenant=resolve)
+    run = await app.submit("solo", "hi", tenant="acme")
+
+    async with app.worker():
+        assert (await run.wait()).output == "ok"

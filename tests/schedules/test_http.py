@@ -17,7 +17,7 @@ async def operator(hourly, serve):
 
 @pytest.fixture
 async def acme(operator):
-    return await operator.key_for("acme", "manage")
+    return await operator.key_for("acme", "run", "manage")
 
 
 async def test_tenant_manages_a_schedule_from_start_to_end(operator, acme):
@@ -43,7 +43,7 @@ async def test_nobody_reaches_a_schedule_that_is_not_theirs(operator, acme):
     await operator.post("/v1/schedules", JOB | {"name": "stored", "tenant": "acme", "input": "SECRET"})
     await acme.post("/v1/schedules", JOB | {"user": "ann"})
     ids = {each["name"]: each["id"] for each in (await operator.get("/v1/schedules")).data}
-    other, bob = await operator.key_for("other", "admin"), await operator.key_for("acme", "manage", user="bob")
+    other, bob = await operator.key_for("other", "admin"), await operator.key_for("acme", "run", "manage", user="bob")
     runner = await operator.key_for("acme", "run")
 
     for method, end in (route.split(" ") for route in ROUTES):
@@ -61,7 +61,7 @@ async def test_nobody_reaches_a_schedule_that_is_not_theirs(operator, acme):
 
 
 async def test_keys_user_and_context_bind_its_schedule(operator):
-    ann = await operator.key_for("acme", "manage", user="ann", context={"region": "eu"})
+    ann = await operator.key_for("acme", "run", "manage", user="ann", context={"region": "eu"})
     made = (await ann.post("/v1/schedules", JOB | {"user": "bob", "context": {"region": "us", "n": 1}})).json
     assert (made["user"], made["context"]) == ("ann", {"region": "eu", "n": 1})
 

@@ -39,7 +39,23 @@ async def test_tenant_is_made_at_run_time_and_defines_its_own_agent(admin, provi
     assert "OPERATOR" in (await admin.get("/v1/agents/solo")).json["definition"]["instructions"]
 
     await admin.delete("/v1/tenants/new")
-    assert (await api.get("/v1/me")).status == 401
+    assert (await api.get("/v1/me")).error == (403, "forbidden")
+    assert (await admin.put("/v1/tenants/new", {})).error == (409, "conflict")
+    await admin.post("/v1/erase", {"tenant": "new"})
+    assert (await admin.put("/v1/tenants/new", {})).status == 200 and (await api.get("/v1/me")).status == 401
+
+
+async def test_tenants_change_keeps_the_others_rosters_and_reaches_other_processes(app, make, admin, monkeypatch):
+    monkeypatch.setattr(management, "MOST_CHANGES", 2)
+    await admin.put("/v1/tenants/new", {"plan": "pro"})
+    other, api = await make(agent("solo", tools=[add]), plans=PLANS), await admin.key_for("new", "manage")
+    kept, _ = await app.roster("acme"), await other.roster("new")
+
+    answers = [await api.put("/v1/agents/mine", {"instructions": f"Version {n}"}) for n in range(3)]
+    await other.host.refresh(now=True)
+
+    assert [answer.status for answer in answers] == [200, 200, 429] and await app.roster("acme") is kept
+    assert (await other.roster("new")).agents["mine"].instructions == "Version 1"
 
 
 @pytest.mark.parametrize(
@@ -166,3 +182,13 @@ async def test_usage_export_erasure_and_import(admin, app, provider, tmp_path):
     assert not any(b"PRIVATE" in path.read_bytes() for path in (tmp_path / ".retinue").iterdir())
     assert [(row["tenant"], row["calls"]) for row in (await api.get("/v1/usage?by=")).data] == [("acme", 1)]
     assert (await admin.post("/v1/import", json.loads(exported.text))).json["id"] == run["id"]
+
+
+async def test_key_does_not_outlast_the_one_that_made_it(admin):
+    lasting = (await admin.post("/v1/keys", {"tenant": "acme"})).json["key"]
+    brief = await admin.key_for("acme", "run", "manage", expires="1h")
+
+    made = [(await brief.post("/v1/keys", body)).json["key"]["expires"] for body in ({}, {"expires": "9d"})]
+
+    assert made == [(await admin.get(f"/v1/keys/{(await brief.get('/v1/me')).json['key']}")).json["expires"]] * 2
+    assert (await brief.post(f"/v1/keys/{lasting['id']}/rotate")).status == 403

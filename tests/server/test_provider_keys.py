@@ -72,3 +72,12 @@ async def test_key_opens_only_under_its_secret_key_and_for_its_tenant(open_app, 
     with pytest.raises(RetinueError, match="was encrypted under"):
         await (await open_app()).run("solo", "hi", tenant="other")
     assert len(provider.requests) == 1
+
+
+async def test_erasing_a_tenant_removes_its_keys(open_app):
+    app = await open_app()
+    await app.provider_keys.set("acme", "lab", THEIRS)
+
+    await app.erase("acme")
+
+    assert await app.provider_keys.list("acme") == []

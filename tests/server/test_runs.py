@@ -56,14 +56,16 @@ async def test_same_idempotency_key_gives_the_same_run_even_at_once(make, serve,
     provider.script(solo="hello")
     api = await serve(await make(agent("solo")))
 
-    def start(text):
-        return api.post("/v1/runs?wait=true", {"target": "solo", "input": text}, headers={"Idempotency-Key": "k1"})
+    def start(text, **more):
+        return api.post(
+            "/v1/runs?wait=true", {"target": "solo", "input": text, **more}, headers={"Idempotency-Key": "k1"}
+        )
 
     answers = await asyncio.gather(*(start("hi") for _ in range(5)))
 
     assert len({answer.json["id"] for answer in answers}) == 1 and len(provider.requests) == 1
     assert {answer.json["output"] for answer in answers} == {"hello"}
-    assert (await start("something else")).error == (409, "conflict")
+    assert (await start("something else")).error == (await start("hi", context={"a": 1})).error == (409, "conflict")
 
 
 async def test_decision_carries_the_run_on(make, serve, provider):
@@ -245,7 +247,8 @@ async def test_messages_of_a_conversation_go_in_order(make, serve, provider):
 async def test_queued_message_goes_once_the_run_ahead_is_decided(make, serve, provider):
     provider.script(clerk=[call("refund"), "one", "two"])
     api = await serve(await make(agent("clerk", tools=[recorder("refund", [], approval=True)])))
-    first, second = await api.run("clerk", conversation="c"), await api.run("clerk", conversation="c")
+    first = await api.run("clerk", conversation="c")
+    second = (await api.post("/v1/runs?wait=true", {"target": "clerk", "input": "hi", "conversation": "c"})).json
     assert (second["status"], second["reason"]) == ("pending", "queued")
 
     await api.post(f"/v1/approvals/{first['approvals'][0]['id']}", {"approved": True})
@@ -307,3 +310,48 @@ async def test_only_the_operator_is_told_what_a_provider_said(make, serve, provi
 
     assert run["status"] == "failed" and "12345" not in str(run) + (await api.get(f"/v1/runs/{run['id']}/events")).text
     assert "12345" in (await admin.get(f"/v1/runs/{run['id']}")).json["explanation"]
+
+
+async def test_erasing_runs_or_forking_does_not_get_round_the_rate(make, serve, provider):
+    provider.script(solo="ok")
+    admin = await serve(await make(agent("solo"), tenants={"acme": {"quota": {"runs_per_minute": 2}}}))
+    api = await admin.key_for("acme", user="u1")
+    kept, _ = await api.run("solo"), await api.run("solo", conversation="c")
+
+    await api.delete("/v1/conversations/c")
+
+    assert (await api.post("/v1/runs", {"target": "solo", "input": "hi"})).status == 429
+    assert (await api.post(f"/v1/runs/{kept['id']}/fork")).status == 429
+
+
+async def test_run_with_another_context_cannot_be_forked_or_resumed(make, serve, provider):
+    provider.script(solo=lambda _: call("add", a=1, b=1))
+    admin = await serve(await make(agent("solo", tools=[add])))
+    run = await admin.run("solo", user="u1", context={"role": "admin"}, limits={"max_model_calls": 1})
+    guest, user = await admin.key_for(context={"role": "guest"}), await admin.key_for(user="u1")
+
+    assert (await guest.post(f"/v1/runs/{run['id']}/fork", {"at": 1, "message": "mine"})).status == 403
+    assert (await guest.post(f"/v1/runs/{run['id']}/resume")).status == 403
+    await user.post(f"/v1/runs/{run['id']}/resume?wait=true", {"limits": {"max_model_calls": 9}})
+    assert len(provider.requests) == 1
+
+
+async def test_what_the_app_lacks_is_told_only_to_the_operator(make, serve):
+    admin = await serve(await make(agent("solo"), endpoint={"api_key_env": "UNSET_LAB_KEY"}))
+    api, body = await admin.key_for(user="u1"), {"target": "solo", "input": "hi"}
+
+    theirs, ours = await api.post("/v1/runs", body), await admin.post("/v1/runs", body)
+
+    assert theirs.error == ours.error == (424, "not_ready")
+    assert "UNSET_LAB_KEY" in ours.text and "UNSET_LAB_KEY" not in theirs.text
+
+
+async def test_conversation_takes_only_so_many_messages_ahead(make, serve, provider):
+    provider.script(clerk=[call("refund")])
+    api = await serve(await make(agent("clerk", tools=[recorder("refund", [], approval=True)])))
+    body = {"target": "clerk", "input": "hi", "conversation": "c"}
+
+    answers = [await api.post("/v1/runs?wait=true", body) for _ in range(11)]
+
+    assert [answer.status for answer in answers] == [200, *[202] * 9, 429]
+    assert (await api.post("/v1/runs", body | {"ifBusy": "reject"})).status == 409

@@ -14,7 +14,6 @@ from retinue.definitions.roster import Roster
 from retinue.errors import InputError
 from retinue.kernel.messages import as_text
 from retinue.runtime.app import Retinue
-from retinue.runtime.forecast import check_waiting
 from retinue.runtime.preview import Preview
 from retinue.store.sqlite import DEFAULT_PATH
 
@@ -102,7 +101,7 @@ def _check_waiting(app: Retinue, json: bool) -> Exit:
         raise InputError("there is no store to check. Run this in the server's folder, or set RETINUE_DB.")
     catalog = app.host.rosters.base  # Opening the app would prune the store, by a retention that is not yet deployed.
     catalog.config = catalog.config.model_copy(update={"retention": None})
-    forecast = within(app, lambda: check_waiting(app))
+    forecast = within(app, app.check_waiting)
     broken = len(forecast.broken)
     if json:
         say_json(forecast)

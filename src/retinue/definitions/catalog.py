@@ -19,6 +19,7 @@ from retinue.definitions.config import (
 )
 from retinue.definitions.graph import check_graph
 from retinue.definitions.guards import SIDES, guard_name, verdict_of
+from retinue.definitions.limits import Quota
 from retinue.definitions.provider import LOCAL, PRESETS, Provider
 from retinue.definitions.roster import NO_CHECKS, Checks
 from retinue.definitions.tenant import Plan, Tenant
@@ -161,6 +162,9 @@ class Catalog:
     def plan(self, tenant: Tenant) -> Plan:
         return self.config.plans[tenant.plan] if tenant.plan else _NO_PLAN
 
+    def quota(self, tenant: Tenant) -> Quota | None:
+        return tenant.quota or self.plan(tenant).quota
+
     def _check(self) -> None:
         for name, provider in self.config.providers.items():
             if name == LOCAL:
@@ -292,7 +296,8 @@ class Catalog:
     def _check_own(self, agent: Agent, plan: Plan, own: list[str], who: str, place: Place) -> None:
         peers, by_name = [*names(plan.agents or ()), *own], names(plan.tools or ())
         if not agent.instructions:
-            problem = f'{who} adds the agent "{agent.name}" without instructions.{suggest(agent.name, self.agents)}'
+            hint = suggest(agent.name, self.agents if plan.agents is None else names(plan.agents))
+            problem = f'{who} adds the agent "{agent.name}" without instructions.{hint}'
             raise DefinitionError(problem, place)
         if agent.name in self.flows or agent.guards:
             problem = (

@@ -157,7 +157,8 @@ def _tools(catalog: Catalog, agent: Agent, plan: Plan) -> tuple[list[str], list[
 
 
 def spec_of(tool: AnyTool) -> ToolSpec:
-    return ToolSpec(tool.name, tool.description, tool.parameters, tool.idempotent, rule_of(tool.approval))
+    rule = rule_of(tool.approval)
+    return ToolSpec(tool.name, tool.description, tool.parameters, tool.idempotent, rule, address=tool.address)
 
 
 def _model(wanted: str | None, plan: Plan, agent: str) -> str:

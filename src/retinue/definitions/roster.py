@@ -101,7 +101,7 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     approval: Rule | None = None
     guards: Checks = NO_CHECKS
     address: str = ""
-    """For an MCP tool, a digest of its server's command or URL."""
+    """For an MCP tool, a digest of its server's command or URL. For an HTTP tool, its method and URL."""
 
 
 class Member(Struct, frozen=True, omit_defaults=True):

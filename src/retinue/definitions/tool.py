@@ -61,6 +61,8 @@ class Tool(Generic[P, R]):
     timeout: float = 120
     approval: Approval | None = None
     guards: Guards | None = None
+    address: str = ""
+    """Where its calls go, if that is a setting. A run that pinned another address halts."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w./:-]{1,200}", self.name):

@@ -5,6 +5,7 @@ until somebody decides otherwise.
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Literal
 
 from msgspec import UNSET
@@ -52,17 +53,21 @@ def project(event: e.Event, audience: Audience) -> e.Event | None:
     """The event as that audience sees it, or None. A hidden field is `msgspec.UNSET`, and absent from JSON."""
     if audience == "operator":
         return event
-    for_user, for_tenant = _SHOWN.get(type(event), (None, ""))
     own = isinstance(event, e.ApprovalRequested) and event.by == "user"
-    shown = f"{for_user or ''} {for_tenant if audience == 'tenant' or own else ''}".split()
-    if not shown:
+    # The task of a step or a guard was written by the operator, and not by a model.
+    scripted = isinstance(event, e.NodeStarted) and (event.step is not None or event.checks is not None)
+    hidden = _hidden(type(event), audience == "tenant" or own, event.sealed, scripted)
+    return None if hidden is None else replace(event, **hidden) if hidden else event
+
+
+@cache
+def _hidden(kind: type[e.Event], as_tenant: bool, sealed: bool, scripted: bool) -> dict[str, object] | None:
+    for_user, for_tenant = _SHOWN.get(kind, (None, ""))
+    if not (shown := f"{for_user or ''} {for_tenant if as_tenant else ''}".split()):
         return None
-    hidden = set(event.__struct_fields__).difference(shown, e.Event.__struct_fields__)
-    if event.sealed:
-        hidden |= _CONTENT.intersection(event.__struct_fields__)
-    if isinstance(event, e.NodeStarted) and (event.step is not None or event.checks):
-        hidden.add("task")  # The operator wrote it, not a model.
-    return replace(event, **dict.fromkeys(hidden, UNSET)) if hidden else event
+    withheld = _CONTENT if sealed else {"task"} if scripted else set()
+    shown = [name for name in (*shown, *e.Event.__struct_fields__) if name not in withheld]
+    return {name: UNSET for name in kind.__struct_fields__ if name not in shown}
 
 
 def project_messages(messages: Iterable[Message], audience: Audience) -> Iterator[Message]:

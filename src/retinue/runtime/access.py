@@ -38,13 +38,15 @@ class Access:
     @classmethod
     async def open(cls, app: Retinue, principal: Principal) -> Self:
         """A principal without a tenant, but for the operator, is the default tenant's."""
-        if principal.tenant is None and not principal.is_operator:
-            await app.host.refresh()
-            try:
-                principal = replace(principal, tenant=(await app.host.rosters.tenant(None)).name)
-            except InputError:
-                raise Forbidden("this app has tenants, and the principal names none.") from None
-        return cls(app, principal)
+        if principal.is_operator:
+            return cls(app, principal)
+        await app.host.refresh()
+        try:
+            tenant = await app.host.rosters.tenant(principal.tenant)
+        except InputError:  # Its text names other tenants.
+            gone = f'the tenant "{principal.tenant}" does not exist.'
+            raise Forbidden(gone if principal.tenant else "this app has tenants, and none is named.") from None
+        return cls(app, principal if principal.tenant else replace(principal, tenant=tenant.name))
 
     def tenant(self, named: str | None = None) -> str | None:
         """The tenant that a request is about. It is None only for an operator who names none."""
@@ -150,6 +152,12 @@ class Access:
         pending = await self._host.db.read(mail.pending_approvals(now, *whose, limit, after))
         return [views.approval(request, self.audience) for request in pending]
 
+    async def run_of(self, approval_id: str) -> str:
+        try:
+            return (await self._find(approval_id.rpartition(".")[0])).info.id
+        except NotFound:
+            raise NotFound(f"the approval {approval_id!r:.80} does not exist.") from None
+
     async def decide(
         self,
         approval_id: str,
@@ -167,10 +175,7 @@ class Access:
         but what was put to the run's own user.
         """
         who = self.principal
-        try:
-            state = await dispatch.load(self._host, row := await self._find(approval_id.rpartition(".")[0]))
-        except NotFound:
-            raise NotFound(f"the approval {approval_id!r:.80} does not exist.") from None
+        state = await dispatch.load(self._host, row := await self._find(await self.run_of(approval_id)))
         if (request := state.approvals.get(approval_id)) and request.by == "user":
             who.require("run")
         elif request and only_own:
@@ -181,7 +186,7 @@ class Access:
         try:
             await decisions.decide(self._host, state.id, approval_id, approved, by=by, scopes=scopes, **given)
         except Conflict:
-            if who.is_end_user:  # It is not told who decided.
+            if who.is_end_user or not any(map(who.has, READS)):  # It is not told who decided.
                 raise Conflict(f"the approval {approval_id} is no longer pending.") from None
             raise
         if state.status == "waiting":
@@ -190,7 +195,7 @@ class Access:
         return state.id
 
     async def cancel(self, run_id: str, node: str | None = None) -> None:
-        await (await self._own(run_id)).cancel(node)
+        await (await self._own(run_id, to_stop=True)).cancel(node)
 
     async def steer(self, run_id: str, message: str) -> None:
         run = await self._own(run_id)
@@ -206,6 +211,8 @@ class Access:
             caps = _within(caps, roster, run.target)
             for agent in {run.target, run.agent} & roster.agents.keys():  # A resume raises the root's own limits too.
                 caps = {name: min(cap, roster.agents[agent].limits.get(name, inf)) for name, cap in caps.items()}
+            if self.principal.is_end_user:  # Its backend may have set them.
+                caps = {name: min(cap, run.limits.get(name, inf)) for name, cap in caps.items()}
         await run.submit(limits=caps, step=step)
 
     async def fork(
@@ -214,11 +221,18 @@ class Access:
         """The id of the fork, which is pending."""
         run = await self._own(run_id)
         self._check_model(await self._roster_to_run(run.tenant, run.target), model)
-        tenant = await self._host.rosters.tenant(run.tenant)
-        if quota := tenant.quota or self._host.catalog.plan(tenant).quota:
-            now = self._host.clock.now().timestamp()
-            await self._host.db.read(ledger.admit(run.tenant, now, quota.runs_per_minute, quota.runs_at_once))
+        await self._admit(run.tenant, run.target)
         return (await run.fork(at, message=message, model=model)).id
+
+    async def _admit(self, name: str, target: str) -> None:
+        """Refuses a fork where a new run would be refused."""
+        host = self._host
+        host.refuse_if_closing()
+        await host.refuse_if_switched_off(name, target)
+        await host.db.read(due.refuse_backlog(self.app.name, name, submission.MOST_QUEUED))
+        if quota := host.catalog.quota(await host.rosters.tenant(name)):
+            now = host.clock.now().timestamp()
+            await host.db.write(ledger.admit(name, now, quota.runs_per_minute, quota.runs_at_once))
 
     async def _find(self, run_id: str) -> RunRow:
         row = await dispatch.find(self._host, run_id, self.principal.tenant, self.user())
@@ -226,11 +240,16 @@ class Access:
             raise NotFound(f"the run {run_id!r:.80} does not exist.")
         return row
 
-    async def _own(self, run_id: str) -> Run:
+    async def _own(self, run_id: str, *, to_stop: bool = False) -> Run:
         """A run that it may act on, and not only read."""
-        row = await self._find(run_id)
-        self.principal.require(*(("run", "manage") if self.principal.user in (None, row.info.user) else ("manage",)))
-        return Run(self._host, await dispatch.load(self._host, row))
+        who, row = self.principal, await self._find(run_id)
+        who.require(*(("run", "manage") if to_stop else ("run",)))
+        if who.user not in (None, row.info.user):
+            who.require("manage")
+        state = await dispatch.load(self._host, row)
+        if not to_stop and any(state.started.context.get(name) != value for name, value in who.context.items()):
+            raise Forbidden(f"{run_id} has another context than the one that you are bound to.")
+        return Run(self._host, state)
 
     async def _allowed(self, target: str, options: RunOptions) -> RunOptions:
         who = self.principal
@@ -247,7 +266,7 @@ class Access:
     async def _roster_to_run(self, tenant: str | None, target: str) -> Roster:
         roster = await self.app.roster(tenant)
         if target not in (runnable := self._runnable(roster)):
-            hint = suggest(target, runnable) or " Only public ones can be run." * (not self.principal.is_operator)
+            hint = suggest(target, runnable) or ("" if self.principal.is_operator else " Only public ones can be run.")
             raise NotFound(f"there is no agent, team or workflow {target!r:.60} to run.{hint}")
         return roster
 

@@ -30,6 +30,7 @@ from retinue.runtime import archive, audit, dispatch, retention, review, steerin
 from retinue.runtime.building import Parts, build
 from retinue.runtime.connectors import Connectors
 from retinue.runtime.diagram import mermaid
+from retinue.runtime.forecast import Forecast, check_waiting
 from retinue.runtime.host import Host
 from retinue.runtime.keys import Keys
 from retinue.runtime.options import LimitsLike, RunOptions, as_data, as_seconds, check_choice, check_ids
@@ -41,7 +42,7 @@ from retinue.runtime.secrets import Secrets, gather
 from retinue.runtime.stored import Applicable, Change, StoredCatalog
 from retinue.runtime.usage import Per, UsageRow
 from retinue.runtime.worker import SLOTS, TENANT_SLOTS, Duty, Worker
-from retinue.store import entries, mail, memories, removal, runs, switches
+from retinue.store import mail, runs, switches
 from retinue.store.runs import RunInfo
 from retinue.store.sqlite import DEFAULT_PATH, MEMORY, SQLite
 from retinue.store.switches import Kind, Switch
@@ -60,6 +61,7 @@ class Retinue:
         embedder: For memory: "local", "provider:model", or an Embedder.
         tools: Those that agents list by name only.
         db: The store; else $RETINUE_DB, else .retinue/retinue.db. ":memory:" keeps nothing.
+        connectors: As the file's key.
         deps: What tools get as `ctx.deps`. An async context manager is entered, and lives as long as the app.
         resolve_tenant: Finds a tenant that is not among `tenants`, or returns None.
         secrets: What tools get as `ctx.secrets`, or a function of (tenant, user) that returns them.
@@ -302,6 +304,10 @@ class Retinue:
         """Warnings for one tenant, or for all that are listed and for every plan."""
         return await review.warnings(self.host, tenant)
 
+    async def check_waiting(self) -> Forecast:
+        """Which unfinished runs these definitions would break or change. It writes nothing."""
+        return await check_waiting(self.host)
+
     async def usage(
         self,
         tenant: str | None = None,
@@ -353,10 +359,7 @@ class Retinue:
     async def export(self, tenant: str, *, user: str | None = None, conversation: str | None = None) -> str:
         """All that `erase` would remove, as one JSON document."""
         check_ids(tenant=tenant or "", user=user, conversation=conversation)
-        rows = await self.host.db.read(removal.owned(tenant, user, conversation))
-        remembered = await self.host.db.read(memories.export(tenant, user, conversation))
-        defined = [] if user or conversation else await self.host.db.read(entries.versions(tenant=tenant))
-        return await archive.export(self.host, [row.key for row in rows], memories=remembered, definitions=defined)
+        return await archive.export_owned(self.host, tenant, user, conversation)
 
     async def erase(self, tenant: str, *, user: str | None = None, conversation: str | None = None) -> int:
         """Cancels and removes, for good, the runs of a tenant, a user, or a conversation and its forks. Counts them."""

@@ -16,7 +16,7 @@ from retinue.kernel.stopping import interrupt
 from retinue.runtime.forks import extend
 from retinue.runtime.host import Host
 from retinue.runtime.stage import empty_stage
-from retinue.store import blobs, copies, runs
+from retinue.store import blobs, copies, entries, memories, removal, runs
 from retinue.store.copies import Copy
 from retinue.store.sql import Transaction
 from retinue.store.sqlite import FORMAT
@@ -38,7 +38,16 @@ class _Content(Struct):
     blobs: dict[str, bytes]
 
 
-async def export(host: Host, keys: Iterable[int], **more: object) -> str:
+async def export_owned(host: Host, tenant: str, user: str | None, conversation: str | None) -> str:
+    rows = await host.db.read(removal.owned(tenant, user, conversation))
+    more: dict[str, object] = {"memories": await host.db.read(memories.export(tenant, user, conversation))}
+    more["definitions"] = [] if user or conversation else await host.db.read(entries.versions(tenant=tenant))
+    if conversation is None:
+        more |= await host.db.read(removal.settings_of(tenant, user))
+    return await export(host, [row.key for row in rows], **more)
+
+
+async def export(host: Host, keys: Iterable[int], /, **more: object) -> str:
     """Those runs, with the earlier ones whose history they inherit. `more` is for people to read, not to import."""
     content = msgspec.json.decode(msgspec.json.encode(await host.db.read(_gather(list(keys)))))
     return msgspec.json.encode(

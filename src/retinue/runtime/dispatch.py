@@ -5,7 +5,7 @@ from functools import partial
 
 from retinue.definitions.limits import Caps
 from retinue.definitions.workflow import Workflow
-from retinue.errors import Conflict, InputError, NotFound, Refused, RetinueError, suggest
+from retinue.errors import Conflict, InputError, NotFound, RetinueError, suggest
 from retinue.kernel import events as e
 from retinue.kernel.fold import fold
 from retinue.kernel.messages import as_text
@@ -20,7 +20,7 @@ from retinue.runtime.host import Host
 from retinue.runtime.journal import Journal
 from retinue.runtime.options import RunOptions, as_caps, as_data, as_message, as_params, check, new_id
 from retinue.runtime.secrets import Secrets
-from retinue.runtime.stage import Stage, empty_stage, reset_stage, set_stage, tracer_for
+from retinue.runtime.stage import Stage, empty_stage, operators_concern, reset_stage, set_stage, tracer_for
 from retinue.store import due, leases, ledger, mail, requests, runs
 from retinue.store.appends import Opening
 from retinue.store.leases import Lease
@@ -51,8 +51,9 @@ async def prepare(
             raise NotFound(f'"{target}" is not in the plan of tenant "{tenant.name}"{empty}.')
         raise NotFound(f'the agent, team or workflow "{target}" does not exist.{suggest(target, cast.roster.agents)}')
     limits = cast.roster.limits_for(target, as_caps(options.get("limits")))
-    found = await secrets.gather(host.secrets, tenant.name, user, given)
-    redact, cast = host.redactor(found), await equip(host, cast, [target], found)
+    with operators_concern():
+        found = await secrets.gather(host.secrets, tenant.name, user, given)
+        redact, cast = host.redactor(found), await equip(host, cast, [target], found)
     context, params = (redact(as_data(key, options.get(key) or {})) for key in ("context", "params"))
     if member.flow and member.input:
         params = as_params(member, params)
@@ -101,12 +102,7 @@ async def store_pending(host: Host, journal: Journal) -> None:
     assert journal.opening
     if journal.opening.attended:
         journal.opening.runs_at_once = None
-    for switch in await host.read_switches():
-        if switch.kind == "all" or (switch.kind, switch.name) in (
-            ("tenant", journal.lease.tenant),
-            ("agent", journal.opening.target),
-        ):
-            raise Refused(str(switch), reason="kill_switch")
+    await host.refuse_if_switched_off(journal.lease.tenant, journal.opening.target)
     await journal.commit(release=True)
 
 
@@ -158,7 +154,7 @@ async def take_due(host: Host, row: RunRow, halt: Stop | None = None) -> Driver 
     journal, orders = await _open(host, row, lease[0]), lease[1]
     if halt:
         return Driver(host, journal, empty_stage(host, halt))
-    return await _drive(host, journal, orders.limits, None, steps=orders.steps, admit=True)
+    return await _drive(host, journal, orders.limits, None, steps=orders.steps, admit=True, can_retry=True)
 
 
 def _lease_if_due(row: RunRow) -> Transaction[tuple[Lease, due.Orders] | None]:
@@ -176,11 +172,18 @@ async def _take_over(
 
 
 async def _drive(
-    host: Host, journal: Journal, limits: Caps, given: Secrets | None, *, steps: int | None, admit: bool
+    host: Host,
+    journal: Journal,
+    limits: Caps,
+    given: Secrets | None,
+    *,
+    steps: int | None,
+    admit: bool,
+    can_retry: bool = False,
 ) -> Driver:
     lease = journal.lease
     try:
-        stage = await reset_stage(host, journal.state, limits, given)
+        stage = await reset_stage(host, journal.state, limits, given, can_retry=can_retry)
         if admit and stage.quota and stage.quota.runs_at_once is not None:
             await host.db.read(ledger.admit(lease.tenant, 0, None, stage.quota.runs_at_once, lease.key))
     except BaseException:

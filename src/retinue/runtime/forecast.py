@@ -6,7 +6,7 @@ Each run's stage is set as for a resume, and the kernel is asked about its pendi
 from collections.abc import Container, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import Struct, structs
 
@@ -24,9 +24,6 @@ from retinue.runtime.tool_calls import ToolCalls
 from retinue.store import runs
 from retinue.store.runs import RunRow
 from retinue.store.sql import UNFINISHED, Transaction
-
-if TYPE_CHECKING:
-    from retinue.runtime.app import Retinue
 
 PAGE = 200
 STAGES_KEPT = 1024
@@ -57,12 +54,11 @@ class Forecast(Struct, frozen=True):
         return [impact for impact in self.affected if impact.effect == "breaks"]
 
 
-async def check_waiting(app: "Retinue") -> Forecast:
+async def check_waiting(host: Host) -> Forecast:
     """It writes nothing and calls no model. Resolvers are called and MCP servers are listed, as for a resume."""
-    host = app.host
     await host.refresh(now=True)
     rehearsal, checked, affected, after = _Rehearsal(host), 0, [], 0
-    while page := await host.db.read(_unfinished(app.name, after)):
+    while page := await host.db.read(_unfinished(host.catalog.config.name, after)):
         checked, after = checked + len(page), page[-1][0].key
         for row, journal in page:
             try:
@@ -164,7 +160,7 @@ class _Rehearsal:
         move = next_for_call(state, world, node, job)
         to_run = isinstance(move, e.ToolStarted | e.ApprovalChecking | e.ApprovalRequested)
         if to_run and name in world.roster.tools and (tool := stage.tools.get(name)):
-            ToolCalls(self._host, stage)._validate((node.id, job.call.id, name), tool, job.arguments)
+            ToolCalls(self._host, stage).validate((node.id, job.call.id, name), tool, job.arguments)
             move = world.stops.get(("call", job.call.id), move)
         if isinstance(move, Stop):
             yield "breaks", move.reason, move.message

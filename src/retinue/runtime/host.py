@@ -126,19 +126,27 @@ class Host:
         if self.closing:
             raise Refused("this process is shutting down. Try again.", reason="draining", retry_after=1)
 
+    async def refuse_if_switched_off(self, tenant: str, target: str) -> None:
+        for switch in await self.read_switches():
+            if (switch.kind, switch.name) in (("all", ""), ("tenant", tenant), ("agent", target)):
+                raise Refused(str(switch), reason="kill_switch")
+
     def redactor(self, secrets: Secrets, *others: str) -> Redactor:
         return Redactor([*secrets.values(), *others, *self.models.keys])
 
     async def refresh(self, *, now: bool = False) -> None:
         """Reads the stored definitions and provider keys, if the app is open and they may have changed."""
         if self.store and (now or time.monotonic() > self._fresh_until):
-            (stamp, changed), self.provider_keys = await self.db.read(self._latest(self.catalog.config.name))
-            if changed is not None and stamp != self.rosters.stamp:
-                self.rosters.lay_over(changed, stamp)
+            reading = self.db.read(self._latest(self.catalog.config.name, self.rosters.stamp))
+            (stamp, changed, whole), self.provider_keys = await reading
+            if stamp != self.rosters.stamp:
+                self.rosters.lay_over(changed, stamp, whole=whole)
             self._fresh_until = time.monotonic() + CATALOG_SECONDS
 
-    def _latest(self, app: str) -> Transaction[tuple[tuple[Stamp, list[Entry] | None], tuple[Stamp, Sealed]]]:
-        definitions = yield from entries.latest(app, self.rosters.stamp)
+    def _latest(
+        self, app: str, known: Stamp | None
+    ) -> Transaction[tuple[tuple[Stamp, list[Entry], bool], tuple[Stamp, Sealed]]]:
+        definitions = yield from entries.latest(app, known)
         return definitions, (yield from provider_keys.latest(app, self.provider_keys))
 
     async def start_local_models(self) -> float:

@@ -1,7 +1,8 @@
 """An app's definitions, keys and data, as one principal may manage them."""
 
 from collections.abc import Collection, Iterator, Mapping
-from datetime import datetime
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -11,20 +12,21 @@ from retinue.definitions import templates
 from retinue.definitions.agent import names
 from retinue.definitions.limits import TREE_DEFAULTS, Duration, tighten
 from retinue.definitions.provider import LOCAL
-from retinue.errors import DefinitionError, Forbidden, InputError, NotFound
+from retinue.errors import Conflict, DefinitionError, Forbidden, InputError, NotFound, Refused
 from retinue.runtime import retention
 from retinue.runtime.access import Access
 from retinue.runtime.keys import NewKey
-from retinue.runtime.options import check_ids
+from retinue.runtime.options import as_seconds, check_ids
 from retinue.runtime.secrets import REDACTED
 from retinue.runtime.stored import Change, Current
-from retinue.store import audit
+from retinue.store import audit, entries
 from retinue.store.audit import Action
 from retinue.store.entries import Entry
 from retinue.store.keys import Key
 
 MOST_OWN_AGENTS = 100
-MOST_OWN_BYTES = 100_000
+MOST_OWN_BYTES = 500_000
+MOST_CHANGES = 200
 
 
 class Definitions:
@@ -56,36 +58,43 @@ class Definitions:
             for name, item in items.items():
                 for key, problem in _reaches_the_host(kind, item) if isinstance(item, Mapping) else ():
                     raise DefinitionError(f"{kind}.{name}.{key}: {problem}.", (kind, name, key))
+        for name in document.get("tenants", ()):
+            await self._refuse_reuse(name)
         if not self._access.principal.is_operator:
             await self._check_room(document.get("agents", {}))
         return await self._catalog.apply(document, tenant=self._tenant, dry_run=dry_run)
 
     async def rollback(self, kind: str, name: str, to: int | None) -> Change:
         if not self._access.principal.is_operator:
-            await self._check_room({name: {}})
+            versions = await self.history(kind, name)
+            wanted = len(versions) - 1 if to is None else to
+            await self._check_room({name: next((each.body for each in versions if each.version == wanted), None)})
         return await self._catalog.rollback(self._kind(kind), name, to=to, tenant=self._tenant)
 
     async def remove(self, kind: str, name: str) -> Change:
-        """A tenant's keys go with it, or they would open the next tenant of its name."""
-        change, keys = await self._catalog.remove(self._kind(kind), name, tenant=self._tenant), self._access.app.keys
-        for key in await keys.list(tenant=name, limit=2**31) if kind == "tenants" else ():
-            if not key.revoked:
-                await keys.revoke(key.id)
-        return change
+        return await self._catalog.remove(self._kind(kind), name, tenant=self._tenant)
 
     def _kind(self, kind: str) -> str:
         if kind != "agents":
             self._access.principal.require("operator")
         return kind
 
+    async def _refuse_reuse(self, tenant: str) -> None:
+        """A new customer must not come into the runs, keys and agents of an old one."""
+        with suppress(NotFound):
+            if (await self._catalog.history("tenants", tenant))[-1].body is None:
+                raise Conflict(f'the tenant "{tenant}" was removed, but its data is here. Roll it back, or erase it.')
+
     async def _check_room(self, agents: Mapping[str, Any]) -> None:
-        if (
-            len({entry.name for entry in await self._catalog.entries(tenant=self._tenant)} | {*agents})
-            > MOST_OWN_AGENTS
-        ):
-            raise InputError(f"a tenant may have {MOST_OWN_AGENTS} agents of its own.")
-        if any(len(msgspec.json.encode(agent)) > MOST_OWN_BYTES for agent in agents.values()):
-            raise InputError(f"a tenant's agent may be {MOST_OWN_BYTES // 1000} KB long.")
+        """Its definitions are checked on the event loop that all tenants share, and every version is kept."""
+        host = self._access.app.host
+        own = {entry.name: entry.body for entry in await self._catalog.entries(tenant=self._tenant)} | dict(agents)
+        if len(own) > MOST_OWN_AGENTS or len(msgspec.json.encode(own)) > MOST_OWN_BYTES:
+            raise InputError(f"a tenant may have {MOST_OWN_AGENTS} agents, of {MOST_OWN_BYTES // 1000} KB in all.")
+        since = host.clock.now().timestamp() - 60
+        if await host.db.read(entries.count_since(self._access.app.name, self._tenant or "", since)) >= MOST_CHANGES:
+            problem = f"a tenant may store {MOST_CHANGES} versions a minute."
+            raise Refused(problem, reason="changes_per_minute", retry_after=60)
 
 
 def _reaches_the_host(kind: str, item: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -143,23 +152,30 @@ class OwnKeys:
         scopes: Collection[str],
         name: str,
         context: Mapping[str, Any],
-        expires: Duration | datetime | None,
+        expires: Duration | None,
     ) -> NewKey:
-        self._check(user := user or self._who.user, scopes, context := {**context, **self._who.context})
+        user, context = user or self._who.user, {**context, **self._who.context}
+        self._check(user, scopes, context)
+        now = self._access.app.host.clock.now()
+        ends = [await self._end(), None if expires is None else now + timedelta(seconds=as_seconds(expires))]
+        end = min(filter(None, ends), default=None)
         tenant = self._access.tenant(tenant)
-        return await self._keys.create(
-            tenant=tenant, user=user, scopes=scopes, name=name, context=context, expires=expires
-        )
+        return await self._keys.create(tenant=tenant, user=user, scopes=scopes, name=name, context=context, expires=end)
 
     async def rotate(self, key_id: str, grace: Duration) -> NewKey:
         key = await self.get(key_id)
         self._check(key.user, key.scopes, key.context)
+        if (end := await self._end()) and (key.expires is None or key.expires > end):
+            raise Forbidden("that key outlasts yours.")
         return await self._keys.rotate(key_id, grace=grace)
 
     async def revoke(self, key_id: str) -> Key:
         key = await self.get(key_id)
         self._check(key.user, key.scopes, key.context)
         return await self._keys.revoke(key_id)
+
+    async def _end(self) -> datetime | None:
+        return (await self._keys.get(self._who.key)).expires if self._who.key else None
 
     def _check(self, user: str | None, scopes: Collection[str], context: Mapping[str, Any]) -> None:
         who = self._who
@@ -185,7 +201,7 @@ async def plan(access: Access) -> dict[str, Any]:
     roster, host = await access.app.roster(access.tenant()), access.app.host
     tenant = await host.rosters.tenant(roster.tenant)
     granted = host.catalog.plan(tenant)
-    quota = tenant.quota or granted.quota
+    quota = host.catalog.quota(tenant)
     return {
         "name": tenant.plan,
         **{key: names(getattr(granted, key) or ()) for key in ("agents", "tools", "models")},

@@ -1,6 +1,6 @@
 """Lays the stored definitions over the file's. The file wins, and a stored one that no longer fits is left out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -28,7 +28,7 @@ Parsed = dict[str, dict[str, Any]]
 
 
 class Overlay:
-    def __init__(self, base: Catalog, entries: Iterable[Entry]) -> None:
+    def __init__(self, base: Catalog, entries: Iterable[Entry], same_for_all: "Overlay | None" = None) -> None:
         self.entries = {entry.key: entry for entry in entries}
         self.left_out: dict[Key, DefinitionError] = {}
         self._by_tenant: dict[str | None, list[Entry]] = {}
@@ -36,10 +36,18 @@ class Overlay:
             if entry.body is not None:
                 self._by_tenant.setdefault(entry.tenant, []).append(entry)
         self._base = base
-        names = {name: own for tenant in base.config.tenants.values() for name, own in agents_of(tenant).items()}
-        taken: Parsed = {kind: getattr(base.config, kind) for kind in KINDS}
-        taken |= dict.fromkeys(("agents", "teams", "workflows"), names | base.targets)
-        self.catalog = self._fit(None, taken, base.extended, ()) if None in self._by_tenant else base
+        self.catalog: Catalog = same_for_all.catalog if same_for_all else base
+        if same_for_all:
+            self.left_out = {key: why for key, why in same_for_all.left_out.items() if key[0] is None}
+        elif None in self._by_tenant:
+            names = {name: own for tenant in base.config.tenants.values() for name, own in agents_of(tenant).items()}
+            taken: Parsed = {kind: getattr(base.config, kind) for kind in KINDS}
+            taken |= dict.fromkeys(("agents", "teams", "workflows"), names | base.targets)
+            self.catalog = self._fit(None, taken, base.extended, ())
+
+    def plus(self, newer: Collection[Entry]) -> "Overlay":
+        only_own = all(entry.tenant is not None for entry in newer)
+        return Overlay(self._base, [*self.entries.values(), *newer], self if only_own else None)
 
     @cached_property
     def tenants(self) -> set[str]:

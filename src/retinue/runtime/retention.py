@@ -12,7 +12,7 @@ from retinue.store.mail import Cancel
 
 BATCH = 200
 PRUNE_EVERY_SECONDS = 3600
-SCRUB_EVERY_SECONDS = 600
+SCRUB_EVERY_SECONDS = 86400
 ERASED, SCRUBBED = "data.erased", "store.scrubbed"
 
 
@@ -62,9 +62,10 @@ async def erase(host: Host, tenant: str, user: str | None, conversation: str | N
 
 
 async def scrub_if_needed(host: Host) -> float:
-    if await host.db.read(last(ERASED)) > await host.db.read(last(SCRUBBED)):
+    (erased, _), (scrubbed, when) = await host.db.read(last(ERASED)), await host.db.read(last(SCRUBBED))
+    if erased > scrubbed and host.clock.now().timestamp() > when + SCRUB_EVERY_SECONDS:
         await _scrub(host)
-    return SCRUB_EVERY_SECONDS
+    return 600
 
 
 async def _scrub(host: Host) -> None:

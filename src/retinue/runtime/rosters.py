@@ -47,13 +47,18 @@ class Cast:
 
 class Rosters:
     def __init__(self, base: Catalog, resolver: TenantResolver | None) -> None:
-        self.base, self._resolver = base, resolver
+        self.base, self.resolver = base, resolver
         self._default = Tenant.model_construct(name=DEFAULT_TENANT)
-        self.lay_over([], None)
-
-    def lay_over(self, stored: list[Entry], stamp: Stamp | None) -> None:
-        self.overlay, self.stamp = Overlay(self.base, stored), stamp
+        self.overlay = Overlay(base, [])
+        self.stamp: Stamp | None = None
         self._kept: OrderedDict[tuple[str, str | None], tuple[Tenant, Cast]] = OrderedDict()
+
+    def lay_over(self, stored: list[Entry], stamp: Stamp, *, whole: bool) -> None:
+        """`stored` is all that there is, or else what is new. A tenant's own change costs the others nothing."""
+        self.overlay, self.stamp = Overlay(self.base, stored) if whole else self.overlay.plus(stored), stamp
+        changed = {entry.name if entry.kind == "tenants" else entry.tenant for entry in stored}
+        for key in [key for key in self._kept if whole or None in changed or key[0] in changed]:
+            del self._kept[key]
 
     async def get(self, name: str | None, model: str | None = None) -> tuple[Tenant, Cast]:
         tenant = await self.tenant(name)
@@ -72,7 +77,7 @@ class Rosters:
 
     async def find(self, name: str | None, catalog: Catalog) -> Tenant:
         known = catalog.config.tenants
-        if not known and not self._resolver and name in (None, DEFAULT_TENANT) and not self._has_lost_tenants():
+        if not known and not self.resolver and name in (None, DEFAULT_TENANT) and not self._has_lost_tenants():
             return self._default
         if name is None:
             some = f", such as {' or '.join(list(known)[:2])}" if known else ""
@@ -87,10 +92,10 @@ class Rosters:
         return any(kind == "tenants" for _, kind, _ in self.overlay.left_out)
 
     async def _ask(self, name: str) -> Tenant | None:
-        if self._resolver is None:
+        if self.resolver is None:
             return None
         try:
-            found = await call(self._resolver, name)
+            found = await call(self.resolver, name)
         except RetinueError:
             raise
         except Exception as error:

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from retinue.definitions.limits import Caps, Quota
 from retinue.definitions.roster import Roster, narrow
 from retinue.definitions.tenant import Tenant
 from retinue.definitions.tool import AnyTool
-from retinue.errors import InputError, ModelError, RetinueError, ToolError
+from retinue.errors import InputError, ModelError, NotReady, RetinueError, ToolError
 from retinue.kernel.events import RunStarted, Values
 from retinue.kernel.state import RunState
 from retinue.kernel.world import EVERYTHING, Stop, World
@@ -77,6 +78,17 @@ class Stage:
         return Period(day_number(start), day_number(end), quota.tokens, cost)
 
 
+@contextmanager
+def operators_concern() -> Iterator[None]:
+    """What goes wrong inside is not the caller's doing, and may name variables, files and hosts."""
+    try:
+        yield
+    except InputError as error:
+        if isinstance(error, NotReady):
+            raise
+        raise NotReady(str(error)) from error.__cause__
+
+
 def empty_stage(host: Host, stop: Stop | None = None) -> Stage:
     """For a drive that only reads its mail, or only halts."""
     world = World(_NOBODY.roster, _NOBODY.briefings(Values({}, {})), host.clock.now())
@@ -88,7 +100,7 @@ async def set_stage(
 ) -> Stage:
     """Raises InputError for what would otherwise fail halfway: a missing key, variable or price."""
     world = World(cast.roster, cast.briefings(Values(started.context, started.params)), host.clock.now())
-    quota = tenant.quota or host.catalog.plan(tenant).quota
+    quota = host.catalog.quota(tenant)
     costs = "max_cost" in limits or (quota is not None and quota.cost is not None)
     members = [
         world.briefing(agent).member for agent in dict.fromkeys(n for holder in holders for n in cast.reach(holder))
@@ -97,15 +109,16 @@ async def set_stage(
     models = first | dict.fromkeys(model for member in members for model in member.fallbacks)
     costs = costs or any("max_cost" in member.limits for member in members)
     keys = keys_of(host, tenant.name)
-    for name in models:
-        if name not in host.models.ready and name.partition(":")[0] not in keys:
-            host.models.key(name)  # Before any download.
-    for name in models:
-        if name in first:
-            await host.models.get(name, keys)
-        world.rates[name], world.windows[name] = host.models.facts(name, world.now)
-        if costs and world.rates[name] is None:
-            raise InputError(f'there is a cost limit, but "{name}" has no known price. Give its provider "prices".')
+    with operators_concern():
+        for name in models:
+            if name not in host.models.ready and name.partition(":")[0] not in keys:
+                host.models.key(name)  # Before any download.
+        for name in models:
+            if name in first:
+                await host.models.get(name, keys)
+            world.rates[name], world.windows[name] = host.models.facts(name, world.now)
+            if costs and world.rates[name] is None:
+                raise NotReady(f'there is a cost limit, but "{name}" has no known price. Give its provider "prices".')
     world.is_down = lambda name: host.models.gate(name, keys).is_down(world.now.timestamp())
     if any(member.memory for member in members):
         await host.memory.ready()
@@ -114,13 +127,20 @@ async def set_stage(
     return Stage(world, found, host.redactor(found, *keys.values()), quota, tenant.billing_day, tools, keys=keys)
 
 
-async def reset_stage(host: Host, state: RunState, asked: Caps, given: Secrets | None) -> Stage:
-    """For a run that was stored: its pinned roster, narrowed to what its tenant has now."""
+async def reset_stage(
+    host: Host, state: RunState, asked: Caps, given: Secrets | None, *, can_retry: bool = False
+) -> Stage:
+    """For a run that was stored: its pinned roster, narrowed to what its tenant has now.
+
+    With `can_retry`, a resolver that fails raises, instead of halting the run.
+    """
     started = state.started
     try:
         await host.refresh(now=True)
         tenant, cast = await host.rosters.get(started.tenant, state.model)
     except RetinueError as error:
+        if can_retry and not isinstance(error, InputError):
+            raise
         return empty_stage(host, Stop("tenant_unresolved", str(error)))
     found = await secrets.gather(host.secrets, started.tenant, started.user, given)
     if missing := [name for name in started.secrets if name not in found]:

@@ -179,7 +179,7 @@ class StoredCatalog:
             changes.append(Change(*key, version + (not same), action))
             if not same:
                 new[key] = Entry(*key, version + 1, body, host.clock.now())
-        await self._check(before, Overlay(host.rosters.base, (before.entries | new).values()), bodies)
+        await self._check(before, before.plus(new.values()), bodies)
         if new and stamp and not dry_run:
             made = (c for c in changes if c.action != "unchanged")
             about = ((c, c.name if c.kind == "tenants" else c.tenant) for c in made)

@@ -83,7 +83,7 @@ async def _accept(host: Host, journal: Journal, stage: Stage) -> None:
     assert journal.opening
     if worker and worker.has_room(started.tenant):
         driver = dispatch.start(host, journal, stage)
-        worker.hold(started.run_id, started.tenant, driver.task, in_conversation=bool(started.conversation))
+        worker.hold(started.run_id, started.tenant, driver.task, then_claim=bool(started.conversation))
         either: list[asyncio.Future[Any]] = [driver.accepted, driver.task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not driver.accepted.done():
@@ -118,7 +118,7 @@ async def _check_quota(host: Host, journal: Journal, stage: Stage) -> None:
 def _request(host: Host, key: str, target: str, text: str, options: RunOptions) -> Request:
     check_ids(idempotency_key=key)
     whose = host.catalog.config.name, options.get("tenant"), options.get("user"), key
-    asked = [options.get(name) for name in ("conversation", "params", "if_busy", "model")]
+    asked = [options.get(name) for name in ("conversation", "params", "context", "limits", "if_busy", "model")]
     return Request(_digest(whose), _digest([target, text, asked, unpack(options.get("attachments") or ())[0]]))
 
 

@@ -30,7 +30,7 @@ class ToolCalls:
         self._host, self._stage = host, stage
 
     async def run(self, state: RunState, site: Site, tool: AnyTool, arguments: dict[str, Any]) -> e.Event:
-        validated = self._validate(site, tool, arguments)
+        validated = self.validate(site, tool, arguments)
         if isinstance(validated, e.Event):
             return validated
         try:
@@ -86,7 +86,7 @@ class ToolCalls:
         owner: Any = self._host.catalog.targets.get(offer.target)
         if offer.kind in ("tool", "question"):
             owner = self._stage.tools[offer.target]
-            validated = self._validate(site, owner, arguments)
+            validated = self.validate(site, owner, arguments)
             if isinstance(validated, e.Event):
                 return validated
             arguments = validated
@@ -126,7 +126,7 @@ class ToolCalls:
             idempotency_key=f"{job.origin or state.id}.{site[1]}",
         )
 
-    def _validate(self, site: Site, tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any] | e.Event:
+    def validate(self, site: Site, tool: AnyTool, arguments: dict[str, Any]) -> dict[str, Any] | e.Event:
         try:
             return tool.validate(arguments)
         except Exception as error:

@@ -1,9 +1,11 @@
 """Billing periods, and the ledger summed over them."""
 
 from calendar import monthrange
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import date, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -11,7 +13,7 @@ from msgspec import Struct
 from retinue.errors import InputError, NotFound
 from retinue.runtime.host import Host
 from retinue.store import ledger
-from retinue.store.sql import to_dollars
+from retinue.store.sql import Row, to_dollars
 
 Per = Literal["day", "month"]
 _EPOCH = date(1970, 1, 1)
@@ -62,13 +64,20 @@ async def report(
     if tenant is not None and not days and not await host.db.read(ledger.days(tenant, 0, day_number(date.max))):
         await host.rosters.tenant(tenant)  # A misspelt name must not look like an empty invoice.
     billing_days = {name: await _billing_day(host, name) for name in {row[0] for row in days}}
-    sums: dict[tuple[str, date, date, str, str], list[int]] = {}
-    for name, number, agent, model, *figures in days:
-        start, after = billing_period(_EPOCH + timedelta(days=number), per, billing_days[name])
-        span = max(start, since), min(after - timedelta(days=1), until)
-        key = name, *span, agent if "agent" in by else "", model if "model" in by else ""
-        sums[key] = [a + b for a, b in zip(sums[key], figures, strict=True)] if key in sums else figures
-    return [_row(*key, figures) for key, figures in sorted(sums.items())]
+
+    @cache
+    def span(number: int, billing_day: int) -> tuple[date, date]:
+        start, after = billing_period(_EPOCH + timedelta(days=number), per, billing_day)
+        return max(start, since), min(after - timedelta(days=1), until)
+
+    groups: defaultdict[tuple[str, date, date, str, str], list[Row]] = defaultdict(list)
+    by_agent, by_model = "agent" in by, "model" in by
+    for row in days:
+        name, number, agent, model = row[:4]
+        groups[name, *span(number, billing_days[name]), agent if by_agent else "", model if by_model else ""].append(
+            row[4:]
+        )
+    return [_row(*key, [*map(sum, zip(*groups[key], strict=True))]) for key in sorted(groups)]
 
 
 def _row(tenant: str, start: date, end: date, agent: str, model: str, figures: list[int]) -> UsageRow:

@@ -72,15 +72,15 @@ class Worker:
         """Whether a new run may skip the queue."""
         return self._room(tenant) > 0 and tenant not in self._behind and not self._host.closing
 
-    def hold(self, run_id: str, tenant: str, work: asyncio.Future[Any], *, in_conversation: bool) -> None:
-        """Keeps a slot until that work is done."""
+    def hold(self, run_id: str, tenant: str, work: asyncio.Future[Any], *, then_claim: bool) -> None:
+        """Keeps a slot until that work is done. With `then_claim`, its end may have made another run due."""
 
         def free(_: object) -> None:
             del self._taken[run_id]
             self._running[tenant] -= 1
             if not self._running[tenant]:
                 del self._running[tenant]
-            if self._behind or in_conversation:
+            if self._behind or then_claim:
                 self._wanted.set()
 
         self._taken[run_id] = work
@@ -114,7 +114,7 @@ class Worker:
             raise
         except RetinueError as error:  # Such as a missing key, or an MCP server that is down.
             if self._failures[row.info.id] < len(RETRY_SECONDS) - 1:
-                raise RetinueError(str(error)) from None
+                raise RetinueError(str(error)) from None  # Or a NotFound would pass for the run's own.
             return await dispatch.take_due(self._host, row, halt=Stop("not_ready", str(error)))
 
     def _room(self, tenant: str) -> int:
@@ -140,7 +140,7 @@ class Worker:
             if row.info.id not in self._taken:
                 claimed += 1
                 work = asyncio.create_task(self.drive(row))
-                self.hold(row.info.id, row.info.tenant, work, in_conversation=True)
+                self.hold(row.info.id, row.info.tenant, work, then_claim=True)
         self._behind = {tenant for tenant, rows in waiting.items() if rows}
         self._served = {tenant: when for tenant, when in self._served.items() if tenant in waiting}
         if claimed == CLAIMS_AT_ONCE:

@@ -34,7 +34,9 @@ async def identify(app: Retinue, connection: HTTPConnection, auth: Auth | None) 
         return found
     scheme, _, secret = connection.headers.get("authorization", "").partition(" ")
     offered = [each for each in connection.scope.get("subprotocols", ()) if each.startswith(KEY_PROTOCOL)]
-    if not (secret := offered[0].removeprefix(KEY_PROTOCOL) if offered else secret * (scheme.lower() == "bearer")):
+    if offered:
+        secret = offered[0].removeprefix(KEY_PROTOCOL)
+    elif scheme.lower() != "bearer":
         raise unauthorized("this needs a key: send the header Authorization: Bearer KEY.")
     if (key := await app.keys.verify(secret.strip())) is None:
         raise unauthorized()

@@ -1,5 +1,6 @@
 """Reading requests, within limits, and writing JSON."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -16,7 +17,8 @@ MAX_BYTES = 1_000_000
 MAX_UPLOAD_BYTES = 30_000_000
 """Where a body may hold attachments."""
 MAX_NESTING = 50
-MAX_VALUES = 500_000
+MAX_VALUES = 50_000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 Seq = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 encode = msgspec.json.Encoder().encode
@@ -26,7 +28,7 @@ class Body(Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
     pass
 
 
-class Query(Struct, kw_only=True, rename="camel"):
+class Query(Struct, kw_only=True, rename="camel", forbid_unknown_fields=True):
     pass
 
 
@@ -65,7 +67,7 @@ async def read_bytes(request: Request, most: int) -> bytes:
 
 def parse(text: bytes, shape: Any) -> Any:
     """JSON, whatever its content type says: curl calls it a form."""
-    if len(text) > MAX_BYTES and text.count(b",") > MAX_VALUES:
+    if text.count(b",") > MAX_VALUES and _STRING.sub(b"", text, 2 * MAX_VALUES).count(b",") > MAX_VALUES:
         raise HttpError(413, "too_large", f"the body has more than {MAX_VALUES:,} values.")
     try:
         data = msgspec.json.decode(text.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")

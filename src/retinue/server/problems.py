@@ -9,8 +9,8 @@ from retinue.errors import (
     DefinitionError,
     Forbidden,
     InputError,
-    MissingExtra,
     NotFound,
+    NotReady,
     Refused,
     RetinueError,
     StoreError,
@@ -44,7 +44,6 @@ _STATUSES: list[tuple[type[Exception], int, str]] = [
     (Forbidden, 403, "forbidden"),
     (NotFound, 404, "not_found"),
     (Conflict, 409, "conflict"),
-    (MissingExtra, 501, "missing_extra"),
     (InputError, 422, "invalid"),
 ]
 
@@ -55,13 +54,15 @@ def explain(error: Exception, audience: Audience = "user") -> tuple[int, Problem
         return error.status, Problem(error.code, str(error))
     if isinstance(error, Refused):
         wait = None if error.retry_after is None else max(1, ceil(error.retry_after))
-        return {"kill_switch": 423, "draining": 503}.get(error.reason, 429), Problem(error.reason, str(error), wait)
+        hidden = error.reason == "kill_switch" and audience == "user"  # Its reason is meant for the tenant.
+        problem = Problem(error.reason, "new runs are turned off for now." if hidden else str(error), wait)
+        return {"kill_switch": 423, "draining": 503}.get(error.reason, 429), problem
     for kind, status, code in _STATUSES:
-        if isinstance(error, kind):
+        if isinstance(error, kind) and not isinstance(error, NotReady):
             return status, Problem(code, str(error), place=error.place if isinstance(error, DefinitionError) else ())
     expected = isinstance(error, RetinueError)
     log.error("A request failed: %s", error, exc_info=None if expected else error)
     told = str(error) if expected and audience == "operator" else "the request failed. The server's log has the cause."
     if isinstance(error, StoreError):
         return 503, Problem("unavailable", told, 1)
-    return (424, Problem("dependency_failed", told)) if expected else (500, Problem("internal", told))
+    return (424, Problem("not_ready", told)) if expected else (500, Problem("internal", told))

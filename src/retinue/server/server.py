@@ -132,7 +132,7 @@ class _Endpoint:
         call = Call(
             self.server, Request(scope, receive) if scope["type"] == "http" else WebSocket(scope, receive, send)
         )
-        route = self.methods.get(scope.get("method", "WS"))
+        route = self.methods.get(scope.get("method", "WS").replace("HEAD", "GET"))
         visit = Visit(call, self.path, route)
         try:
             visit.answer(response := await self._respond(route, call))

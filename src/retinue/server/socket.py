@@ -127,6 +127,8 @@ class _Session:
                 async for events in watch:
                     for event in events:
                         await self._send(event)
+                watch.raise_if_cut()
+                await self._send({"type": "unwatched", "runId": watch.run_id})
             except RetinueError as error:
                 problem = explain(error, self._access.audience)[1]
                 await self._send({"type": "error", "runId": watch.run_id, "error": problem})

@@ -16,6 +16,7 @@ from retinue.store.requests import Request
 from retinue.store.sql import UNFINISHED, Transaction, to_nanos
 
 ROWS_AT_ONCE = 16
+MOST_IN_LINE = 10
 
 
 class Opening(Struct):
@@ -73,22 +74,23 @@ def open_run(lease: Lease, opening: Opening, batch: Append) -> Transaction[tuple
     if batch.seen and (yield "SELECT 1 FROM switches WHERE id > $1", (batch.seen[1],)):
         raise Declined
     yield from ledger.admit(lease.tenant, opening.created, opening.runs_per_minute, opening.runs_at_once)
-    if opening.most_queued and (yield from due.backlog(opening.app, lease.tenant)) >= opening.most_queued:
-        problem = f'tenant "{lease.tenant}" has {opening.most_queued} runs queued. Try again when some have ended.'
-        raise Refused(problem, reason="backlog", retry_after=5)
+    if opening.most_queued:
+        yield from due.refuse_backlog(opening.app, lease.tenant, opening.most_queued)
     follows = None
     if opening.conversation is not None:
         same, values = (
             "tenant = $1 AND user_id = $2 AND conversation = $3",
             (lease.tenant, lease.user, opening.conversation),
         )
-        if opening.if_busy == "reject" and (
-            busy := (yield f"SELECT id FROM runs WHERE {same} AND {UNFINISHED}", values)
-        ):
-            raise Conflict(f'the conversation "{opening.conversation}" is busy with {busy[0][0]}.')
+        busy = yield f"SELECT key, id FROM runs WHERE {same} AND {UNFINISHED}", values
+        if busy and opening.if_busy == "reject":
+            raise Conflict(f'the conversation "{opening.conversation}" is busy with {busy[0][1]}.')
         if opening.if_busy == "interrupt":  # Here, so that a message which is refused interrupts nothing.
-            for (earlier,) in (yield f"SELECT key FROM runs WHERE {same} AND {UNFINISHED}", values):
+            for earlier, _ in busy:
                 yield from mail.post(earlier, mail.Cancel("A newer message interrupted it."))
+        elif len(busy) >= MOST_IN_LINE and not opening.attended:  # Each may hold a worker's slot while it waits.
+            problem = f'the conversation "{opening.conversation}" has {len(busy)} messages that are not answered yet.'
+            raise Refused(problem, reason="backlog", retry_after=5)
         ((follows,),) = yield f"SELECT max(key) FROM runs WHERE {same}", values
     yield from pin(opening.roster, lease.tenant, opening.roster_body)
     ((key,),) = yield (

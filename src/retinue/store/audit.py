@@ -44,9 +44,10 @@ def newest(app: str, tenant: str | None, limit: int, before: int | None) -> Tran
     ]
 
 
-def last(action: str) -> Transaction[int]:
-    ((number,),) = yield "SELECT coalesce(max(id), 0) FROM audit WHERE action = $1", (action,)
-    return int(number)
+def last(action: str) -> Transaction[tuple[int, float]]:
+    """Its id and time."""
+    rows = yield "SELECT id, time FROM audit WHERE action = $1 ORDER BY id DESC LIMIT 1", (action,)
+    return rows[0] if rows else (0, 0)
 
 
 def erase(tenant: str, user: str | None) -> Transaction[None]:

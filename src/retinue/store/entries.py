@@ -49,13 +49,20 @@ def _select(where: str, values: Row, order: str = "id") -> Transaction[list[Entr
     ]
 
 
-def latest(app: str, known: Stamp | None) -> Transaction[tuple[Stamp, list[Entry] | None]]:
-    """The last version of each, in the order in which they were created, or None if nothing has changed."""
+def latest(app: str, known: Stamp | None) -> Transaction[tuple[Stamp, list[Entry], bool]]:
+    """The versions that were added since then. If any was erased, it says so, and gives the last of each instead."""
     if (now := (yield from stamp())) == known:
-        return now, None
+        return now, [], False
+    if known and (yield "SELECT count(*) FROM definitions WHERE id <= $1", (known[0],))[0][0] == known[1]:
+        return now, (yield from _select("app = $1 AND id > $2", (app, known[0]))), False
     last = "id IN (SELECT max(id) FROM definitions WHERE app = $1 GROUP BY tenant, kind, name)"
     first = "SELECT id FROM definitions WHERE (app, tenant, kind, name, version) = ($1, d.tenant, d.kind, d.name, 1)"
-    return now, (yield from _select(last, (app,), f"({first})"))
+    return now, (yield from _select(last, (app,), f"({first})")), True
+
+
+def count_since(app: str, tenant: str, since: float) -> Transaction[int]:
+    sql = "SELECT count(*) FROM definitions WHERE app = $1 AND tenant = $2 AND time > $3"
+    return int((yield sql, (app, tenant, since))[0][0])
 
 
 def add(app: str, new: Sequence[Entry], checked_at: Stamp) -> Transaction[None]:

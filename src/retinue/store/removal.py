@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec import Raw
+
 from retinue.store import audit, blobs, connectors, entries, keys, memories, outbox, runs, schedules
 from retinue.store.runs import RunRow
 from retinue.store.sql import UNFINISHED, Row, Transaction
@@ -31,6 +33,17 @@ def erase(tenant: str, user: str | None, conversation: str | None) -> Transactio
     if user is None and conversation is None:
         yield from entries.erase(tenant)
     return len(rows)
+
+
+def settings_of(tenant: str, user: str | None) -> Transaction[dict[str, object]]:
+    """The keys, connectors and schedules that an erasure removes, without their secrets."""
+    whose, every = {"tenant": tenant, "user_id": user}, 2**31
+    timed = yield from schedules.select(every, "", **whose)
+    return {
+        "keys": (yield from keys.newest(every, None, **whose)),
+        "connectors": [stored.connector for stored in (yield from connectors.newest(every, None, **whose))],
+        "schedules": [Raw(row.body) for row in timed if row.body],
+    }
 
 
 def stale(cutoff: float, app: str | None, tenant: str | None) -> Transaction[list[Row]]:

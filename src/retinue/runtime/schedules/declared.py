@@ -117,7 +117,7 @@ class Declared:
 
     def _roster(self, name: str | None) -> Roster | None:
         """None for a tenant that only `resolve_tenant` knows. For "", that of a tenant who has everything."""
-        catalog, resolves = self._host.rosters.base, self._host.rosters._resolver is not None
+        catalog, resolves = self._host.rosters.base, self._host.rosters.resolver is not None
         known = catalog.config.tenants
         if name in known:
             return resolve(catalog, known[name])

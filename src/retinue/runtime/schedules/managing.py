@@ -52,6 +52,7 @@ class Schedules:
     async def add(self, schedule: Schedule | Mapping[str, Any]) -> ScheduleView:
         """Stores it. Its first tick is the next one from now."""
         host, who, schedule = self._host, self._who, Schedule.parse(schedule)
+        who.require("run")
         if not schedule.name:
             raise DefinitionError("a schedule needs a name.", ("name",))
         await host.refresh(now=True)

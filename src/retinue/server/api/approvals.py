@@ -48,4 +48,5 @@ async def decide(call: Call, approval_id: str, query: Answer, body: Decision) ->
 
     It needs the scope that the approval names, and someone other than the run's user, unless it is that user's own.
     """
-    return await carry_on(call, query, approval_id.rpartition(".")[0], partial(body.record, call.access, approval_id))
+    run_id = await call.access.run_of(approval_id)
+    return await carry_on(call, query, run_id, partial(body.record, call.access, approval_id))

@@ -164,25 +164,25 @@ async def cancel_run(call: Call, run_id: str, body: Cancel) -> RunView:
     return await call.access.get(run_id)
 
 
-@routes.post("/v1/runs/{run_id}/resume", "run", "manage", **GOES_ON)
+@routes.post("/v1/runs/{run_id}/resume", "run", **GOES_ON)
 async def resume_run(call: Call, run_id: str, query: Answer, body: Resume) -> RunView | Response:
     """Carry on a run that is halted or pending."""
     return await carry_on(call, query, run_id, partial(call.access.resume, run_id, limits=body.limits))
 
 
-@routes.post("/v1/runs/{run_id}/step", "run", "manage", **GOES_ON)
+@routes.post("/v1/runs/{run_id}/step", "run", **GOES_ON)
 async def step_run(call: Call, run_id: str, query: Answer, body: Resume) -> RunView | Response:
     """Make one model call or one tool call."""
     return await carry_on(call, query, run_id, partial(call.access.resume, run_id, limits=body.limits, step=True))
 
 
-@routes.post("/v1/runs/{run_id}/messages", "run", "manage", **GOES_ON)
+@routes.post("/v1/runs/{run_id}/messages", "run", **GOES_ON)
 async def steer_run(call: Call, run_id: str, query: Answer, body: Steer) -> RunView | Response:
     """Give a run a further message, which its root agent reads before its next reply."""
     return await carry_on(call, query, run_id, partial(call.access.steer, run_id, body.input))
 
 
-@routes.post("/v1/runs/{run_id}/fork", "run", "manage", **GOES_ON)
+@routes.post("/v1/runs/{run_id}/fork", "run", **GOES_ON)
 async def fork_run(call: Call, run_id: str, query: Answer, body: Fork) -> RunView | Response:
     """Start a new run from the first events of this one."""
     fork = await call.access.fork(run_id, body.at, message=body.message, model=body.model)
@@ -209,4 +209,6 @@ async def _answer(call: Call, query: Answer, watch: Watch) -> Response:
     if query.stream:
         return streams.of_events(call, watch)
     await streams.while_wanted(call, watch.wait())
-    return respond(await call.access.get(watch.run_id), 200 if watch.finished else 202)
+    run = await call.access.get(watch.run_id)
+    unsettled = run.status == "running" or (run.status == "pending" and run.reason != "step")
+    return respond(run, 202 if unsettled else 200)

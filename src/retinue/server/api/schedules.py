@@ -11,10 +11,11 @@ from retinue.runtime.schedules import Schedules, ScheduleView, TickView
 from retinue.runtime.schedules.managing import MOST_PREVIEWED
 from retinue.server.api.conversations import PageOfUser
 from retinue.server.api.keys import Duration
-from retinue.server.bodies import Body, OfTenant, Page, Paged, convert, page
+from retinue.server.bodies import Body, OfTenant, Page, Paged, Query, convert, page
 from retinue.server.routing import Call, Routes
 
 routes = Routes()
+Count = Annotated[int, Meta(ge=1, le=MOST_PREVIEWED)]
 TickId = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -38,10 +39,11 @@ class ScheduleRequest(Body, kw_only=True):
 
 
 class TickCount(OfTenant, kw_only=True):
-    count: Annotated[int, Meta(ge=1, le=MOST_PREVIEWED)] = 5
+    count: Count = 5
 
 
-class CronToPreview(TickCount, kw_only=True):
+class CronToPreview(Query, kw_only=True):
+    count: Count = 5
     cron: str
     timezone: str = "UTC"
 

@@ -118,6 +118,13 @@ CREATE TABLE switches (
     time   REAL NOT NULL
 );
 
+-- The last minute's runs of the tenants whose rate is limited. Erasing a run does not give its place back.
+CREATE TABLE starts (
+    tenant TEXT NOT NULL,
+    time   REAL NOT NULL
+);
+CREATE INDEX starts_by_tenant ON starts (tenant, time);
+
 -- One row a model call. It names no user and holds no content, so nothing ever has to change it.
 CREATE TABLE ledger (
     tenant             TEXT NOT NULL,

@@ -51,7 +51,8 @@ def http_tool(entry: ToolEntry, unlock: Unlock) -> AnyTool:
         request.headers[use.header] = use.value(secret)
         return await _send(guard, http, request, redact)
 
-    return Tool(entry.name, entry.description or "", schema, invoke, shape.validate, invoke, http.method == "GET")
+    about = entry.name, entry.description or "", schema
+    return Tool(*about, invoke, shape.validate, invoke, http.method == "GET", address=f"{http.method} {http.url}")
 
 
 async def _send(guard: Guard, http: HttpRequest, request: Prepared, redact: Redact) -> Any:
