@@ -13,6 +13,7 @@ from retinue.server.api import (
     runs,
     schedules,
 )
+from retinue.server.protocols import a2a, ag_ui, ai_sdk, mcp, openai
 from retinue.server.routing import Route
 
 PARTS: dict[str, list[Route]] = {
@@ -28,4 +29,9 @@ PARTS: dict[str, list[Route]] = {
     "connectors": connectors.routes,
     "schedules": schedules.routes,
     "metrics": metrics.routes,
+    "ai-sdk": ai_sdk.routes,
+    "openai": openai.routes,
+    "mcp": mcp.routes,
+    "ag-ui": ag_ui.routes,
+    "a2a": a2a.routes,
 }

@@ -1,0 +1,5 @@
+"""a2a."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""ag_ui."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""ai_sdk."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""mcp."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""openai."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()
