@@ -1,21 +1,27 @@
 """`retinue mcp`."""
 
+import os
 import shlex
+import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, TextIO
 
 import typer
 from typer import Argument, Option
 
 from retinue.cli.catalog import say_changes
-from retinue.cli.options import App, File, Json, Secrets, Tenant, load_app, pairs, secrets_from, within
+from retinue.cli.options import App, File, Json, Secrets, Tenant, User, load_app, pairs, secrets_from, within
 from retinue.cli.output import one_line, say, say_json, say_table
+from retinue.cli.serving import LogLevel, _on_signal, _run
 from retinue.definitions.base import slug_of
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.tool import AnyTool
 from retinue.errors import InputError
+from retinue.runtime.access import Access
+from retinue.runtime.principal import Principal
 
-commands = typer.Typer(help="MCP servers.", no_args_is_help=True)
+commands = typer.Typer(help="Use MCP servers, or be one.", no_args_is_help=True)
 Name = Annotated[str, Argument(help="The server's name or title.")]
 _TRANSPORTS = {"streamable-http": "http", "streamable_http": "http"}
 _KEPT = "approval", "tools", "resources", "instructions", "timeout"  # No option sets these.
@@ -113,6 +119,44 @@ def remove(name: Name, file: File = None, app: App = None, json: Json = False) -
     """Remove a stored server."""
     loaded = load_app(file, app)
     say_changes([within(loaded, lambda: loaded.catalog.remove("mcp", slug_of(name)))], json)
+
+
+@commands.command()
+def serve(
+    tenant: Tenant = None,
+    user: User = None,
+    log_level: LogLevel = "warning",
+    file: File = None,
+    app: App = None,
+    json: Json = False,
+) -> None:
+    """Offer a tenant's public targets as tools, to an MCP client on stdin and stdout."""
+    reader, writer = _take_stdio()  # First, as the app's modules may print while they load.
+    from retinue.server.protocols.mcp import need_sdk
+
+    need_sdk()
+    from retinue.server.protocols.mcp import stdio
+
+    loaded, principal = load_app(file, app), Principal(tenant, user)
+
+    async def main() -> None:
+        stop = _on_signal()
+        async with loaded:
+            await loaded.roster(tenant)  # Its error suggests a name, which Access would not.
+            await stdio.serve(await Access.open(loaded, principal), reader, writer, stop)
+
+    _run(main(), json, log_level)
+
+
+def _take_stdio() -> tuple[BinaryIO, TextIO]:
+    """From now on, what a tool or its child process prints goes to stderr, and it finds nothing to read."""
+    reader, writer = os.dup(0), os.dup(1)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    # Never closed: at exit a thread may still be reading, and a client that has gone cannot be flushed to.
+    return open(reader, "rb", closefd=False), open(writer, "w", encoding="utf-8", closefd=False)
 
 
 def _say_tools(found: Sequence[AnyTool], json: bool) -> None:

@@ -1,5 +1,0 @@
-"""mcp."""
-
-from retinue.server.routing import Routes
-
-routes = Routes()
