@@ -16,7 +16,6 @@ import mcp_types as t
 from pydantic import ValidationError
 
 from retinue.runtime.access import Access
-from retinue.runtime.repeats import run_with_key
 from retinue.runtime.views import ApprovalView
 from retinue.server.protocols.mcp import forms
 
@@ -49,7 +48,7 @@ class Session:
         return f"mcp-{sha256(ascii((self.id, request_id)).encode()).hexdigest()}"
 
     async def cancel(self, request_id: object) -> None:
-        if run_id := await run_with_key(self.access, self.key(request_id)):
+        if run_id := await self.access.started_with(self.key(request_id)):
             await self.access.cancel(run_id)
 
     async def ask(self, send: Callable[[dict[str, Any]], None], approval: ApprovalView) -> t.ElicitResult:
