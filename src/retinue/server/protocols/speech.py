@@ -21,10 +21,10 @@ class Speech:
             case e.NodeToken():
                 said[event.node_id] = event.offset + len(event.token)
                 return event.token
-            case e.Event(sealed=True):  # The operator is shown these, but they may never be anybody's answer.
-                pass
             case e.ModelStarted() | e.ModelFailed():
                 said[event.node_id] = 0
+            case e.Event(sealed=True):  # The operator is shown these, but they may never be anybody's answer.
+                pass
             case e.ModelCompleted(text=str()):
                 known, said[event.node_id] = said.get(event.node_id, 0), len(event.text)
                 return event.text[known:]

@@ -1,5 +1,0 @@
-"""ag_ui."""
-
-from retinue.server.routing import Routes
-
-routes = Routes()

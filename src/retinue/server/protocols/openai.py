@@ -1,5 +1,0 @@
-"""openai."""
-
-from retinue.server.routing import Routes
-
-routes = Routes()
