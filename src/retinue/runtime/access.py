@@ -102,9 +102,10 @@ class Access:
         stored = await self._host.db.read(runs.journal((await self._find(run_id)).key, run_id, after, limit))
         return watch.shown(stored, self.audience), stored[-1].seq if len(stored) == limit else None
 
-    async def attachment(self, run_id: str, content_hash: str) -> tuple[Attachment, bytes]:
+    async def attachment(self, run_id: str, content_hash: str, seq: int | None = None) -> tuple[Attachment, bytes]:
+        """With the `seq` of the event that names it, the others are not read."""
         info = (await self._find(run_id)).info
-        for event in (await self.events(run_id))[0]:
+        for event in (await (self.events(run_id, seq - 1, 1) if seq else self.events(run_id)))[0]:
             for item in getattr(event, "attachments", None) or ():
                 if item.hash == content_hash and not item.url:
                     stored = await self._host.db.read(blobs.get((info.tenant, info.user or ""), [item.hash]))
@@ -142,6 +143,20 @@ class Access:
         if not await self._host.db.read(runs.in_conversation(tenant, user, conversation)):
             raise NotFound(f"the conversation {conversation!r:.80} does not exist.")
         return list(project_messages(await self.app.history(conversation, tenant=tenant, user=user), self.audience))
+
+    async def turns(self, conversation: str, *, unfinished: bool = False) -> list[RunSummary]:
+        """The runs of a conversation of its own, oldest first: those of its history, or all that have not ended."""
+        check_ids(conversation=conversation)
+        whose = await self.one_tenant(), self.principal.user, conversation
+        query = runs.in_conversation(*whose, unfinished=True) if unfinished else runs.turns(*whose)
+        rows = await self._host.db.read(query)
+        return [views.summary(row, self.audience) for row in rows if row.info.app == self.app.name]
+
+    async def started_with(self, key: str) -> str | None:
+        """The id of the run that it started under that idempotency key."""
+        request_id = submission.request_id(self._host, await self.one_tenant(), self.principal.user, key)
+        row = await self._host.db.read(runs.of_request(request_id))
+        return row.info.id if row else None
 
     async def approvals(
         self, limit: int, after: str | None = None, *, tenant: str | None = None, user: str | None = None

@@ -80,8 +80,8 @@ async def prepare(
     stage = await set_stage(host, tenant, cast, started, limits, found, [target])
     started.time = host.clock.now()
     opening = Opening(host.catalog.config.name, conversation, target, cast.hash, cast.body, started.time.timestamp())
-    opening.if_busy = options.get("if_busy", "queue")
-    if opening.if_busy == "steer" and not cast.roster.is_steerable(target):
+    opening.if_busy, opening.replaces = options.get("if_busy", "queue"), options.get("replaces")
+    if opening.if_busy == "steer" and (opening.replaces or not cast.roster.is_steerable(target)):
         opening.if_busy = "queue"
     if stage.quota:
         opening.runs_per_minute, opening.runs_at_once = stage.quota.runs_per_minute, stage.quota.runs_at_once
@@ -191,7 +191,9 @@ async def _drive(
         await host.db.write(leases.release(lease))
         raise
     stage.world.actions_left = steps
-    return Driver(host, journal, stage, limits=limits, turn=partial(_take_turn, host) if journal.follows else None)
+    # One that replaces the first of its conversation follows nothing, yet has to see the others out.
+    in_line = journal.follows or (journal.state.started.conversation and not journal.state.root)
+    return Driver(host, journal, stage, limits=limits, turn=partial(_take_turn, host) if in_line else None)
 
 
 async def _open(host: Host, row: RunRow, lease: Lease) -> Journal:
@@ -242,8 +244,6 @@ async def _deliver(host: Host, row: RunRow, letter_id: int) -> None:
 
 async def _take_turn(host: Host, journal: Journal) -> Past | e.RunPaused:
     """A conversation's runs go in the order in which they were accepted. One that nobody drives is driven from here."""
-    if journal.follows is None:
-        return Past()
     started, tried = journal.state.started, set()
     while started.conversation:
         unfinished = await host.db.read(
@@ -272,7 +272,7 @@ async def _take_turn(host: Host, journal: Journal) -> Past | e.RunPaused:
             if driver:
                 tried.add(info.id)
                 await asyncio.wait([driver.task])
-    return await _past(host, journal.follows)
+    return await _past(host, journal.follows) if journal.follows else Past()
 
 
 async def _past(host: Host, key: int) -> Past:

@@ -28,6 +28,8 @@ class RunOptions(TypedDict, total=False):
     """Runs with the same tenant, user and conversation share a history."""
     if_busy: IfBusy
     """What to do when the conversation has a run that has not ended."""
+    replaces: str | None
+    """An earlier run of the conversation. It and all after it leave the history, and are cancelled if unfinished."""
     attachments: Sequence[File | Source] | None
     """Images and PDFs: bytes, paths or URLs."""
     context: Mapping[str, Any] | None
@@ -50,6 +52,9 @@ def check(options: RunOptions) -> None:
         if key in ("context", "params", "secrets") and not isinstance(value, Mapping | None):
             raise InputError(f"{key} must be a mapping of names to values.")
     check_ids(tenant=options.get("tenant"), user=options.get("user"), conversation=options.get("conversation"))
+    check_ids(replaces=options.get("replaces"))
+    if options.get("replaces") and options.get("conversation") is None:
+        raise InputError("a run can replace only one of its own conversation, and this has none.")
     check_choice("if_busy", options.get("if_busy", "queue"), IfBusy)
     if not isinstance(options.get("model"), str | None):
         raise InputError("a run's model is a name. For an object, use Retinue(model=...) or testing.override.")

@@ -116,10 +116,15 @@ async def _check_quota(host: Host, journal: Journal, stage: Stage) -> None:
 
 
 def _request(host: Host, key: str, target: str, text: str, options: RunOptions) -> Request:
+    whose = request_id(host, options.get("tenant"), options.get("user"), key)
+    names = "conversation", "params", "context", "limits", "if_busy", "model", "replaces"
+    asked = [options.get(name) for name in names]
+    return Request(whose, _digest([target, text, asked, unpack(options.get("attachments") or ())[0]]))
+
+
+def request_id(host: Host, tenant: str | None, user: str | None, key: str) -> str:
     check_ids(idempotency_key=key)
-    whose = host.catalog.config.name, options.get("tenant"), options.get("user"), key
-    asked = [options.get(name) for name in ("conversation", "params", "context", "limits", "if_busy", "model")]
-    return Request(_digest(whose), _digest([target, text, asked, unpack(options.get("attachments") or ())[0]]))
+    return _digest((host.catalog.config.name, tenant, user, key))
 
 
 def _digest(value: object) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from retinue.errors import Conflict, Refused
+from retinue.errors import Conflict, NotFound, Refused
 from retinue.kernel import events as e
 from retinue.kernel.state import Status, Tally
 from retinue.store import blobs, due, ledger, mail, outbox, requests
@@ -30,6 +30,7 @@ class Opening(Struct):
     created: float
     attended: bool = True
     if_busy: str = "queue"
+    replaces: str | None = None
     runs_per_minute: int | None = None
     runs_at_once: int | None = None
     most_queued: int | None = None
@@ -76,22 +77,7 @@ def open_run(lease: Lease, opening: Opening, batch: Append) -> Transaction[tuple
     yield from ledger.admit(lease.tenant, opening.created, opening.runs_per_minute, opening.runs_at_once)
     if opening.most_queued:
         yield from due.refuse_backlog(opening.app, lease.tenant, opening.most_queued)
-    follows = None
-    if opening.conversation is not None:
-        same, values = (
-            "tenant = $1 AND user_id = $2 AND conversation = $3",
-            (lease.tenant, lease.user, opening.conversation),
-        )
-        busy = yield f"SELECT key, id FROM runs WHERE {same} AND {UNFINISHED}", values
-        if busy and opening.if_busy == "reject":
-            raise Conflict(f'the conversation "{opening.conversation}" is busy with {busy[0][1]}.')
-        if opening.if_busy == "interrupt":  # Here, so that a message which is refused interrupts nothing.
-            for earlier, _ in busy:
-                yield from mail.post(earlier, mail.Cancel("A newer message interrupted it."))
-        elif len(busy) >= MOST_IN_LINE and not opening.attended:  # Each may hold a worker's slot while it waits.
-            problem = f'the conversation "{opening.conversation}" has {len(busy)} messages that are not answered yet.'
-            raise Refused(problem, reason="backlog", retry_after=5)
-        ((follows,),) = yield f"SELECT max(key) FROM runs WHERE {same}", values
+    follows = None if opening.conversation is None else (yield from _join_conversation(lease, opening))
     yield from pin(opening.roster, lease.tenant, opening.roster_body)
     ((key,),) = yield (
         """INSERT INTO runs (id, app, tenant, user_id, conversation, follows, target, roster, attended, status, created,
@@ -107,6 +93,30 @@ def open_run(lease: Lease, opening: Opening, batch: Append) -> Transaction[tuple
         yield from requests.remember(opening.request, key)
     yield from _write(key, lease, batch)
     return key, follows
+
+
+def _join_conversation(lease: Lease, opening: Opening) -> Transaction[int | None]:
+    """The key of the run to follow. Others are cancelled here, so that a message which is refused cancels nothing."""
+    name = opening.conversation
+    same, values = "tenant = $1 AND user_id = $2 AND conversation = $3", (lease.tenant, lease.user, name)
+    if opening.replaces is None:
+        found = yield f"SELECT max(key) FROM runs WHERE {same}", values
+    else:
+        sql = f"SELECT follows FROM runs WHERE {same} AND id = $4 AND app = $5"
+        if not (found := (yield sql, (*values, opening.replaces, opening.app))):
+            raise NotFound(f'the conversation "{name}" has no run {opening.replaces!r:.80}.')
+    follows: int | None = found[0][0]
+    busy = yield f"SELECT key, id FROM runs WHERE {same} AND {UNFINISHED}", values
+    if busy and opening.if_busy == "reject":
+        raise Conflict(f'the conversation "{name}" is busy with {busy[0][1]}.')
+    ahead = [] if opening.if_busy == "interrupt" else [key for key, _ in busy if key <= (follows or 0)]
+    if len(ahead) >= MOST_IN_LINE and not opening.attended:  # Each may hold a worker's slot while it waits.
+        problem = f'the conversation "{name}" has {len(ahead)} messages that are not answered yet.'
+        raise Refused(problem, reason="backlog", retry_after=5)
+    for key, _ in busy:
+        if key not in ahead:
+            yield from mail.post(key, mail.Cancel("A newer message interrupted it."))
+    return follows
 
 
 def append(lease: Lease, batch: Append) -> Transaction[None]:

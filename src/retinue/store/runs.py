@@ -116,6 +116,19 @@ def in_conversation(tenant: str, user: str | None, name: str, *, unfinished: boo
     return select(f"tenant = $1 AND user_id = $2 AND conversation = $3 {only} ORDER BY key", (tenant, user or "", name))
 
 
+def turns(tenant: str, user: str | None, name: str) -> Transaction[list[RunRow]]:
+    """A conversation's runs without those that were replaced, oldest first."""
+    kept: list[RunRow] = []
+    for row in reversed((yield from in_conversation(tenant, user, name))):
+        if not kept or kept[-1].follows == row.key:
+            kept.append(row)
+    return kept[::-1]
+
+
+def of_request(request_id: str) -> Transaction[RunRow | None]:
+    return next(iter((yield from select("key = (SELECT run FROM requests WHERE id = $1)", (request_id,)))), None)
+
+
 def conversations(
     app: str, tenant: str | None, user: str | None, limit: int, before: str | None
 ) -> Transaction[list[RunRow]]:
