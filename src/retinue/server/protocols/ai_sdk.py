@@ -1,5 +1,0 @@
-"""ai_sdk."""
-
-from retinue.server.routing import Routes
-
-routes = Routes()
