@@ -7,6 +7,7 @@ from retinue.definitions.guards import Guards
 from retinue.definitions.limits import Limits, Quota
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.provider import Price, Provider
+from retinue.definitions.remote import RemoteAgent
 from retinue.definitions.schedule import Schedule
 from retinue.definitions.tenant import Plan, Tenant
 from retinue.definitions.tool import Approval, Tool
@@ -66,6 +67,7 @@ __all__ = [
     "Question",
     "Quota",
     "Refused",
+    "RemoteAgent",
     "Retinue",
     "RetinueError",
     "Run",

@@ -69,7 +69,7 @@ class Catalog:
     def _sort(self, targets: dict[str, Target]) -> None:
         self.targets = targets
         self.agents = {name: target for name, target in targets.items() if isinstance(target, Agent)}
-        self.flows = {name: target for name, target in targets.items() if isinstance(target, Team | Workflow)}
+        self.flows = {name: target for name, target in targets.items() if name not in self.agents}
         self._guards: dict[tuple[bool, str], Checks] = {}
 
     def is_public(self, target: Target) -> bool:
@@ -112,6 +112,7 @@ class Catalog:
             _check_approval(flow.approval, f'"{name}"', (*place, "approval"))
             if isinstance(flow, Team):
                 _check_names(list(flow.members), self.agents, f'team "{name}" has the member', (*place, "members"))
+            if not isinstance(flow, Workflow):
                 continue
             for key, step in flow.nodes.items():
                 who, at = f'step "{key}" of workflow "{name}"', (*place, "nodes", key)
@@ -303,7 +304,7 @@ class Catalog:
             problem = (
                 "gives it guards, which only the operator can"
                 if agent.guards
-                else "gives it the name of a team or a workflow"
+                else "gives it the name of a team, a workflow or a remote agent"
             )
             raise DefinitionError(f'{who} adds the agent "{agent.name}", but {problem}.', place)
         if agent.settings and agent.settings.extra:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from traceback import extract_tb
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, WrapValidator
 
 from retinue.definitions.agent import Agent, Document, Names, Target, named
 from retinue.definitions.base import Definition, Slug
@@ -16,6 +16,7 @@ from retinue.definitions.http import ConnectorRules
 from retinue.definitions.limits import Duration, Limits
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.provider import Provider
+from retinue.definitions.remote import RemoteAgent, or_remote
 from retinue.definitions.schedule import Schedule
 from retinue.definitions.source import read_text
 from retinue.definitions.tenant import Plan, Tenant
@@ -28,6 +29,11 @@ BuiltIns = Mapping[str, Callable[[dict[str, Any], Path], AnyTool]]
 
 FILE_NAMES = ("retinue.yaml", "retinue.yml", "retinue.json")
 _SETTINGS = "approval", "guards", "timeout", "idempotent"
+
+if TYPE_CHECKING:
+    AnyAgent = Agent | RemoteAgent
+else:
+    AnyAgent = Annotated[Agent, WrapValidator(or_remote)]
 
 
 class Config(Definition):
@@ -42,7 +48,7 @@ class Config(Definition):
     embedder: str = "local"
     limits: Limits | None = None
     retention: Duration | None = None
-    agents: Annotated[dict[str, Agent], BeforeValidator(named)] = Field(default_factory=dict)
+    agents: Annotated[dict[str, AnyAgent], BeforeValidator(named)] = Field(default_factory=dict)
     teams: Annotated[dict[str, Team], BeforeValidator(named)] = Field(default_factory=dict)
     workflows: Annotated[dict[str, Workflow], BeforeValidator(named)] = Field(default_factory=dict)
     plans: Annotated[dict[str, Plan], BeforeValidator(named)] = Field(default_factory=dict)

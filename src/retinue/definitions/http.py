@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from ipaddress import ip_address
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
@@ -60,6 +60,12 @@ class CredentialUse(Definition):
         return (usual if self.prefix is None else self.prefix) + secret
 
 
+if TYPE_CHECKING:
+    Credential = Any
+else:
+    Credential = Annotated[CredentialUse | None, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]
+
+
 class HttpRequest(Definition):
     """What an HTTP tool sends. The URL's path, and the texts in `query`, `headers` and `body`, are templates."""
 
@@ -68,9 +74,7 @@ class HttpRequest(Definition):
     query: dict[str, Any] = Field(default_factory=dict)
     headers: dict[HeaderName, Any] = Field(default_factory=dict)
     body: Any = None
-    credential: Annotated[CredentialUse | None, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)] = (
-        None
-    )
+    credential: Credential = None
     max_size_kb: int = Field(1000, gt=0, le=9000)
 
     @property

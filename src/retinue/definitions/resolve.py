@@ -10,6 +10,7 @@ from retinue.definitions.catalog import OVERRIDABLE, Catalog, agents_of
 from retinue.definitions.graph import flow_of, params_schema
 from retinue.definitions.guards import VERDICT
 from retinue.definitions.limits import NODE_DEFAULTS, TREE_DEFAULTS, Caps, Limits, tighten
+from retinue.definitions.remote import RemoteAgent
 from retinue.definitions.roles import expand
 from retinue.definitions.roster import GUARD_PART, Flow, Member, Part, Roster, ToolSpec, rule_of
 from retinue.definitions.tenant import Plan, Tenant
@@ -100,9 +101,13 @@ def _flows(catalog: Catalog, plan: Plan, agents: Collection[str]) -> tuple[dict[
     flows: dict[str, Flow] = {}
     parts: dict[str, Part] = {}
     for name, definition in catalog.flows.items():
+        if isinstance(definition, RemoteAgent):  # A plan grants it among its agents, and its tool comes with it.
+            flows |= {name: definition.flow()} if name in wanted else {}
+            continue
         if isinstance(definition, Team):
             flow, own = expand(definition, {who: role for who, role in definition.members.items() if who in agents})
         else:
+            assert isinstance(definition, Workflow)
             flow, own = flow_of(definition)
         tools = {step.tool for step in flow.steps.values() if step.tool}
         granted = plan.tools is None or all({t, catalog.server_of(t)} & set(names(plan.tools)) for t in tools)
@@ -137,6 +142,7 @@ def _flow_member(
         approval=rule_of(target.approval),
         limits=_caps(target.limits),
         flow=flow,
+        remote=isinstance(target, RemoteAgent),
         uses=tuple(
             dict.fromkeys([*(step.target for step in steps if step.target and step.target != target.name), *asked])
         ),

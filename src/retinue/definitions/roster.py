@@ -101,7 +101,7 @@ class ToolSpec(Struct, frozen=True, omit_defaults=True):
     approval: Rule | None = None
     guards: Checks = NO_CHECKS
     address: str = ""
-    """For an MCP tool, a digest of its server's command or URL. For an HTTP tool, its method and URL."""
+    """For an MCP tool, a digest of its server's command or URL. For an HTTP tool or a remote agent, its URL."""
 
 
 class Member(Struct, frozen=True, omit_defaults=True):
@@ -136,6 +136,8 @@ class Member(Struct, frozen=True, omit_defaults=True):
     guards: Checks = NO_CHECKS
     flow: Flow | None = None
     """Set for a team or a workflow, whose `input` is then the schema of its params."""
+    remote: bool = False
+    """Its flow only calls an agent that runs elsewhere."""
     uses: tuple[str, ...] = ()
     """The agents of its steps and guards."""
     guard_only: bool = False

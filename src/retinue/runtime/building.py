@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from retinue.definitions.agent import MEMORY_TOOLS
 from retinue.definitions.catalog import Catalog
 from retinue.definitions.config import BuiltIns, Config
+from retinue.definitions.remote import RemoteAgent
 from retinue.definitions.team_templates import fill_in
 from retinue.definitions.tool import AnyTool, Tool
 from retinue.errors import DefinitionError
@@ -71,7 +72,12 @@ def build(fields: dict[str, Any], folder: Path, parts: Parts) -> Host:
     _check_allowances(config)
     catalog = Catalog(config, folder, [*tools, *_http_tools(config, lambda: host)], _BUILT_IN, own)
     rosters = Rosters(catalog, parts.get("resolve_tenant"))
-    host: Host = Host(rosters, Models(catalog, own), parts.get("secrets"), parts.get("deps"), embedder)
+    kind: Callable[..., Host] = Host
+    if any(isinstance(target, RemoteAgent) for target in catalog.targets.values()):
+        from retinue.runtime.remotes import HostOfRemotes
+
+        kind = HostOfRemotes
+    host: Host = kind(rosters, Models(catalog, own), parts.get("secrets"), parts.get("deps"), embedder)
     return host
 
 

@@ -14,7 +14,9 @@ def mermaid(roster: Roster) -> str:
         return ids.get(key) or ids.setdefault(key, f"n{next(serial)}")
 
     def lines(member: Member) -> Iterator[str]:
-        if member.flow:
+        if member.remote:
+            yield f'{at(member.name)}[["{member.name}"]]'
+        elif member.flow:
             yield f'subgraph {at(member.name)} ["{member.name}"]'
             for name, step in member.flow.steps.items():
                 yield f"  {at(member.name, name)}{_box(name, step)}"

@@ -109,6 +109,8 @@ def _reaches_the_host(kind: str, item: Mapping[str, Any]) -> Iterator[tuple[str,
                 name.split(".")[0] for name in templates.variables(text)
             }:
                 yield "headers", "only the app's own files may read the environment. Use secrets"
+    if kind == "agents" and "a2a" in item:
+        yield "a2a", "only the app's own files may give the address of a remote agent"
     if any(":" in text for text in templates.texts_in(item.get("guards"))):
         yield "guards", "only the app's own files may name a function. Name an agent"
     if any(isinstance(each, Mapping) and each.get("file") is not None for each in _items(item.get("documents"))):

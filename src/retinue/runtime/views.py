@@ -121,7 +121,7 @@ def whole(row: RunRow, run: Run, state: RunState, audience: Audience) -> RunView
 def target(member: Member, is_team: bool) -> TargetView:
     return TargetView(
         name=member.name,
-        kind="agent" if not member.flow else "team" if is_team else "workflow",
+        kind="agent" if member.remote or not member.flow else "team" if is_team else "workflow",
         title=member.title or member.name,
         description=member.description,
         params=member.input if member.flow else None,

@@ -72,9 +72,13 @@ async def _send(guard: Guard, http: HttpRequest, request: Prepared, redact: Reda
     if 200 <= status < 300:
         return f"Done, with HTTP status {status}." if answer in ("", None) else answer
     said = "A redirect is not followed." if 300 <= status < 400 else as_text(answer)[:EXCERPT]
+    problem = f"The service answered with HTTP status {status}. {said}".strip()
+    raise (OutcomeUnknown if hides_outcome(status) else ToolError)(problem)
+
+
+def hides_outcome(status: int) -> bool:
     # A server may fail after it has acted, a gateway may give up on one that goes on, and a form redirects when done.
-    hidden = status in (302, 303) or (status >= 500 and status not in (501, 503))
-    raise (OutcomeUnknown if hidden else ToolError)(f"The service answered with HTTP status {status}. {said}".strip())
+    return status in (302, 303) or (status >= 500 and status not in (501, 503))
 
 
 async def _answer(response: "ClientResponse", max_kb: int) -> Any:

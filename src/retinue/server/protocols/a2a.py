@@ -1,5 +1,0 @@
-"""a2a."""
-
-from retinue.server.routing import Routes
-
-routes = Routes()
