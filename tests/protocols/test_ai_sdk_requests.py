@@ -159,16 +159,16 @@ async def test_message_posted_twice_runs_once(ana, provider):
 
 async def test_new_message_takes_the_place_of_an_answer_unless_it_brings_one(ana, provider, log):
     provider.script(solo=[call("book", value=1), call("book", value=2), "booked", "welcome"])
-    await post(ana, from_user("a"))
+    first = run_of(await post(ana, from_user("a")))
 
-    second = run_of(await post(ana, from_user("b")))
+    second = run_of(await post(ana, answering(first, state="approval-requested"), from_user("b")))
 
     assert text_of(await post(ana, answering(second), from_user("thanks"))) == "welcome" and log == [("book", 2)]
 
 
 async def test_message_queues_behind_anothers_approval_and_both_catch_up(admin, ana, provider):
     provider.script(solo=[call("refund"), "refunded", "second"])
-    first, second = await post(ana, from_user("a")), await post(ana, from_user("b"))
+    first, second = await post(ana, from_user("a")), await post(ana, from_user("a"), from_user("b"))
     queued = chunks(second)[-1]["messageMetadata"]
     assert (queued["status"], queued["reason"]) == ("pending", "queued")
     assert (await ana.get(f"{API}/c/stream")).status == 204

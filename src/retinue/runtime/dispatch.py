@@ -94,8 +94,8 @@ async def prepare(
 
 
 def start(host: Host, journal: Journal, stage: Stage) -> Driver:
-    conversation = journal.state.started.conversation
-    return Driver(host, journal, stage, turn=partial(_take_turn, host) if conversation else None)
+    turn = partial(_take_turn, host, may_replace=bool(journal.opening and journal.opening.replaces))
+    return Driver(host, journal, stage, turn=turn if journal.state.started.conversation else None)
 
 
 async def store_pending(host: Host, journal: Journal) -> None:
@@ -242,8 +242,10 @@ async def _deliver(host: Host, row: RunRow, letter_id: int) -> None:
         await asyncio.sleep(pause := min(2 * pause, POLL_SECONDS))
 
 
-async def _take_turn(host: Host, journal: Journal) -> Past | e.RunPaused:
+async def _take_turn(host: Host, journal: Journal, *, may_replace: bool = True) -> Past | e.RunPaused:
     """A conversation's runs go in the order in which they were accepted. One that nobody drives is driven from here."""
+    if journal.follows is None and not may_replace:
+        return Past()
     started, tried = journal.state.started, set()
     while started.conversation:
         unfinished = await host.db.read(

@@ -122,7 +122,7 @@ async def _replaced(access: Access, chat: Chat) -> str | None:
 
 async def _make_way(access: Access, chat: Chat) -> IfBusy:
     """A user who writes instead of answering has moved on: their message would otherwise wait for their own answer."""
-    turns = await access.turns(chat.id, unfinished=True)
+    turns = await access.turns(chat.id, unfinished=True) if len(chat.messages) > 1 else []
     if len(turns) == 1 and turns[0].status == "waiting":
         run = await access.get(turns[0].id)
         copy = next((message for message in chat.messages if message.id == run.id), None)

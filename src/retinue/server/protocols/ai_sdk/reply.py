@@ -47,8 +47,6 @@ class Reply:
 
     def read(self, event: e.Event) -> None:
         text = self._speech.read(event)
-        if event.seq:
-            self.metadata["seq"] = event.seq
         node: str = getattr(event, "node_id", "")
         if branch := self._branches.get(node):
             for shown in branch.shown_in:
@@ -56,6 +54,7 @@ class Reply:
         if writer := self._writers.get(node):
             self._read_words(event, text, self._root if node in self._speech.voices else writer)
         if event.seq:
+            self.metadata["seq"] = event.seq
             self._read_work(event, writer)
             self._read_run(event)
 
