@@ -131,6 +131,7 @@ async def test_remote_agent_is_a_delegate(caller, billing, provider, task, answe
 async def test_remote_failure_is_told_to_the_parent(caller, task, cause):
     run = await (await caller(task, max_size_kb=2)).run("lead", "Pay.")
     assert run.output.startswith("billing did not finish")
+    assert of_type(await run.events(), "tool.failed")[0].error in run.output
     assert cause in of_type(await run.events(), "tool.failed")[0].error
 
 

@@ -13,10 +13,12 @@ from retinue.testing import call
 from tests.memory.embedders import WordEmbedder
 from tests.support.teams import agent, once, recorder
 
-MARK, PROMPT = "zq7private", "zq7prompt"
+MARK, PROMPT, CHAT = "zq7private", "zq7prompt", "zq7chat"
 READS = "run approve manage"
 ANY = f"{READS} other"
 START = {"input": "hi", "tenant": "acme", "user": "ana"}
+SAID = [{"id": "m", "role": "user", "content": "hi"}]
+RPC = {"jsonrpc": "2.0", "id": 1}
 
 # By handler: the scopes of a tenant, besides admin, that may use it ("operator": not even admin), and a request's body.
 EXPECTED = {
@@ -55,6 +57,17 @@ EXPECTED = {
     "export": ("operator", {"tenant": "acme"}),
     "prune": ("operator", {"olderThan": "1d"}),
     "flip_switch": ("operator", {"on": True}),
+    **dict.fromkeys(["list_openai_models", "get_openai_model"], (READS, None)),
+    "create_chat_completion": ("run", {"model": "clerk", "messages": SAID, "tenant": "acme", "user": "ana"}),
+    "run_ag_ui": ("run", {"threadId": CHAT, "runId": "r", "messages": SAID}),
+    "cancel_ag_ui": ("run manage", {"threadId": CHAT}),
+    "send_ai_sdk_message": ("run", {"id": CHAT, "messages": [SAID[0] | {"parts": [{"type": "text", "text": "hi"}]}]}),
+    **dict.fromkeys(["resume_ai_sdk_stream", "list_ai_sdk_messages", "cancel_ai_sdk_chat", "a2a_card"], ("run", None)),
+    "a2a_call": ("run", RPC | {"method": "GetTask", "params": {"id": "RUN_ID"}}),
+    "post_mcp_message": (
+        "run",
+        RPC | {"method": "tools/call", "params": {"name": "getRun", "arguments": {"runId": "RUN_ID"}}},
+    ),
     "receive_hook": ("token", {"text": "hi"}),
     "add_connector": ("manage", {"kind": "inbound", "name": "new", "target": "clerk", "tenant": "acme"}),
     **{f"{verb}_connector": ("manage", None) for verb in ("get", "remove", "test", "rotate", "disable", "enable")},
@@ -64,6 +77,7 @@ EXPECTED = {
     **dict.fromkeys(["list_schedules", "list_ticks", "preview_cron"], ("manage", None)),
 }
 NOT_TRIED_BY_THE_OWNER = {"list_mcp_tools", "import_runs", "socket", "list_deliveries", "redeliver"}
+ITS_OWN = {200, 201, 202, 204}
 ROUTES = [route for routes in PARTS.values() for route in routes]
 
 
@@ -90,9 +104,9 @@ class World:
         timed = {"name": "a-schedules", "cron": "0 0 * * *", "target": "clerk", "input": MARK, "user": "ana"}
         assert (await (await self.client("acme", "admin")).post("/v1/schedules", timed)).status == 201
         files = [{"data": base64.b64encode(f"%PDF-{MARK}".encode()).decode()}]
-        run = await self.operator.run("clerk", MARK, tenant="acme", user="ana", conversation=MARK, attachments=files)
+        run = await self.operator.run("clerk", MARK, tenant="acme", user="ana", conversation=CHAT, attachments=files)
         started = (await (await app.get(run["id"])).events())[0]
-        self.secrets = [MARK, PROMPT, run["id"], note.id, key.key.id, hook.connector.id]
+        self.secrets = [MARK, PROMPT, CHAT, run["id"], note.id, key.key.id, hook.connector.id]
         self.token = hook.secret
         self.values = {
             "run_id": run["id"],
@@ -101,10 +115,12 @@ class World:
             "key_id": key.key.id,
             "entry_id": note.id,
             "provider": "lab",
+            "target": "clerk",
+            "chat_id": CHAT,
             "connector_id": hook.connector.id,
             "delivery_id": "msg_0",
         }
-        self.names = {"conversations": MARK, "agents": "own"}
+        self.names = {"conversations": CHAT, "agents": "own"}
         return self
 
     async def client(self, tenant, *scopes, user=None):
@@ -117,7 +133,7 @@ class World:
             "name": "flow" if route.path == "/v1/workflows/{name}/run" else self.names.get(group, f"a-{group}")
         }
         path = re.sub(r"{(\w+)[^}]*}", lambda found: values[found[1]], route.path)
-        body = EXPECTED[route.handler.__name__][1]
+        body = json.loads(json.dumps(EXPECTED[route.handler.__name__][1]).replace("RUN_ID", values["run_id"]))
         if not naming:
             body = body and {key: value for key, value in body.items() if key != "tenant"}
         query = {"user": "ana"} | ({"tenant": "acme"} if naming and "operator" not in route.scopes else {})
@@ -132,19 +148,23 @@ class World:
             except aiohttp.WSServerHandshakeError as error:
                 return error.status, ""
         else:
-            answer = await client.send(route.method, path, body, params=query)
+            answer = await client.send(route.method, path, body, {"A2A-Version": "1.0"}, params=query)
             status, text = answer.status, answer.text
-        for secret in self.secrets:
-            text = text.replace(secret, "") if secret in path and (status >= 400 or '"error"' in text) else text
+        sent = path + json.dumps(body)
+        refused = status >= 400 or re.search("not found|does not exist", text, re.IGNORECASE)
+        for secret in self.secrets:  # A chat's name may be echoed, and so may an id in a refusal.
+            text = text.replace(secret, "") if secret in sent and (refused or secret == CHAT) else text
         return status, text
 
     async def acme(self):
         app, hidden = self.app, ("/v1/keys?user=ana&", "/v1/provider-keys?", "/v1/connectors?", "/v1/schedules?")
         lists = [(await self.operator.get(f"{path}tenant=acme")).text for path in hidden]
         return (
-            json.loads(await app.export("acme")) | {"keys": None},
+            await app.export("acme", user="ana"),
+            [run.id for run in await app.runs(tenant="acme") if run.user != "bo"],
             lists,
-            await app.catalog.document(),
+            [await app.catalog.document(tenant=t) for t in (None, "acme")],
+            await app.memory.list(tenant="acme"),
             await app.kill_switches(),
         )
 
@@ -173,13 +193,12 @@ async def test_route_refuses_strangers_and_leaks_nothing(make, serve, provider, 
         await gets(await world.client("acme", scope), {403})
 
     # Where a route is about no particular thing, a stranger gets an answer about their own.
-    particular = re.search(r"{\w+_id}|conversations/|schedules/", route.path)
+    particular = re.search(r"{(?!chat)\w+_id}|conversations/|schedules/", route.path)
     rival, neighbour = await world.client("rival", "admin"), await world.client("acme", "run", user="bo")
     names_a_tenant = "tenant" in (*fields_of(route, "query"), *fields_of(route, "body"))
-    await gets(rival, {403, 404} if particular or names_a_tenant or allowed == ["operator"] else {200})
-    await gets(rival, {403, 404} if particular else {200, 201, 202, 403, 404}, naming=False)
-    if "run" not in allowed or route.method != "POST" or particular:
-        await gets(neighbour, {403, 404} if particular or "run" not in allowed else {200})
+    await gets(rival, {403, 404} if particular or names_a_tenant or allowed == ["operator"] else {*ITS_OWN, 404})
+    await gets(rival, {403, 404} if particular else {*ITS_OWN, 403, 404}, naming=False)
+    await gets(neighbour, {403, 404} if particular or "run" not in allowed else {*ITS_OWN, 404})
     assert await world.acme() == before
 
     # So those were refused for who sent them, not for how they were written.

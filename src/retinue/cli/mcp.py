@@ -13,7 +13,7 @@ from typer import Argument, Option
 from retinue.cli.catalog import say_changes
 from retinue.cli.options import App, File, Json, Secrets, Tenant, User, load_app, pairs, secrets_from, within
 from retinue.cli.output import one_line, say, say_json, say_table
-from retinue.cli.serving import LogLevel, _on_signal, _run
+from retinue.cli.serving import LogLevel, on_signal, run_service
 from retinue.definitions.base import slug_of
 from retinue.definitions.mcp import McpServer
 from retinue.definitions.tool import AnyTool
@@ -140,12 +140,12 @@ def serve(
     loaded, principal = load_app(file, app), Principal(tenant, user)
 
     async def main() -> None:
-        stop = _on_signal()
+        stop = on_signal()
         async with loaded:
             await loaded.roster(tenant)  # Its error suggests a name, which Access would not.
             await stdio.serve(await Access.open(loaded, principal), reader, writer, stop)
 
-    _run(main(), json, log_level)
+    run_service(main(), json, log_level)
 
 
 def _take_stdio() -> tuple[BinaryIO, TextIO]:

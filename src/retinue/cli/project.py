@@ -77,7 +77,8 @@ def check(
     warnings = within(loaded, lambda: loaded.check(tenant))
     roster = within(loaded, lambda: loaded.roster(tenant)) if tenant else None
     catalog = loaded.host.catalog
-    found = {"agents": [*catalog.agents], "plans": [*catalog.config.plans], "tenants": [*catalog.config.tenants]}
+    found = {"agents": [name for name, target in catalog.targets.items() if kind_of(target) == "agents"]}
+    found |= {"plans": [*catalog.config.plans], "tenants": [*catalog.config.tenants]}
     found |= {
         kind: names
         for kind in ("teams", "workflows")

@@ -49,7 +49,7 @@ def serve(
     server = Server(loaded, worker=worker, slots=slots, tenant_slots=tenant_slots, cors=cors or ())
 
     async def main() -> None:
-        stop = _on_signal()
+        stop = on_signal()
         with listen(host, port) as listener:
             async with server:
                 url, first = _url(host, listener), await loaded.keys.first()
@@ -61,7 +61,7 @@ def serve(
                         say(f"The operator's key, which is shown only now: {first.secret}")
                 await serve(server, listener, stop.wait)
 
-    _run(main(), json, log_level)
+    run_service(main(), json, log_level)
 
 
 @commands.command()
@@ -79,7 +79,7 @@ def worker(
     loaded = load_app(file, app)
 
     async def main() -> None:
-        stop = _on_signal()
+        stop = on_signal()
         async with loaded, loaded.worker(slots=slots, tenant_slots=tenant_slots):
             say_json({"worker": loaded.name}) if json else say(f"Working for {loaded.name}")
             await stop.wait()
@@ -88,21 +88,21 @@ def worker(
         from retinue.server import Server
         from retinue.server.serving import listen, serve
 
-        stop, server = _on_signal(), Server(loaded, parts=["health", "metrics"], slots=slots, tenant_slots=tenant_slots)
+        stop, server = on_signal(), Server(loaded, parts=["health", "metrics"], slots=slots, tenant_slots=tenant_slots)
         with listen(host, port) as listener:
             async with server:
                 url = _url(host, listener)
                 say_json({"worker": loaded.name, "url": url}) if json else say(f"Working for {loaded.name}, at {url}")
                 await serve(server, listener, stop.wait)
 
-    _run(main() if port is None else observed(port), json, log_level)
+    run_service(main() if port is None else observed(port), json, log_level)
 
 
 def _url(host: str, listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
-def _run(main: Coroutine[Any, Any, None], json: bool, level: Level) -> None:
+def run_service(main: Coroutine[Any, Any, None], json: bool, level: Level) -> None:
     try:
         import uvloop
     except ModuleNotFoundError:
@@ -119,7 +119,7 @@ def _run(main: Coroutine[Any, Any, None], json: bool, level: Level) -> None:
     uvloop.run(main)
 
 
-def _on_signal() -> asyncio.Event:
+def on_signal() -> asyncio.Event:
     stop = asyncio.Event()
 
     def told() -> None:

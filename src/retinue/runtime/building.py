@@ -72,12 +72,11 @@ def build(fields: dict[str, Any], folder: Path, parts: Parts) -> Host:
     _check_allowances(config)
     catalog = Catalog(config, folder, [*tools, *_http_tools(config, lambda: host)], _BUILT_IN, own)
     rosters = Rosters(catalog, parts.get("resolve_tenant"))
-    kind: Callable[..., Host] = Host
+    host: Host = Host(rosters, Models(catalog, own), parts.get("secrets"), parts.get("deps"), embedder)
     if any(isinstance(target, RemoteAgent) for target in catalog.targets.values()):
-        from retinue.runtime.remotes import HostOfRemotes
+        from retinue.runtime.remotes import Remotes
 
-        kind = HostOfRemotes
-    host: Host = kind(rosters, Models(catalog, own), parts.get("secrets"), parts.get("deps"), embedder)
+        host.remotes = Remotes(host)
     return host
 
 

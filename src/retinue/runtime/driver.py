@@ -71,6 +71,8 @@ class Driver:
         self.accepted: asyncio.Future[None] = self._loop.create_future()
         """Done once a new run is on disk."""
         host.bulletin.driving(journal.state.id, self)
+        if host.remotes:
+            host.remotes.follow(self)
 
     def subscribe(self, feed: Feed) -> None:
         """Feeds it all that comes after `published`, led by the text so far of each open reply."""

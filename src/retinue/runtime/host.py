@@ -31,6 +31,7 @@ from retinue.store.switches import Switch
 if TYPE_CHECKING:
     from retinue.memory import Memory
     from retinue.runtime.driver import Driver
+    from retinue.runtime.remotes import Remotes
     from retinue.runtime.worker import Worker
     from retinue.tools.mcp import Pool
 
@@ -60,6 +61,7 @@ class Host:
     closing: bool = False
     store: tuple[SQLite, Keeper, Bulletin] | None = None
     worker: "Worker | None" = None
+    remotes: "Remotes | None" = None
     _fresh_until: float = 0
 
     def open(self, db: SQLite, exits: AsyncExitStack) -> None:
@@ -70,6 +72,8 @@ class Host:
         exits.push_async_callback(self._close)
 
     async def _close(self) -> None:
+        if self.remotes:
+            await self.remotes.close()
         self.bulletin.close()
         for name in ("mcp", "memory"):  # Each is made when it is first wanted.
             if made := vars(self).pop(name, None):

@@ -6,7 +6,6 @@ a task, but whoever commits the event that ends its call.
 
 import asyncio
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any
 
@@ -17,13 +16,11 @@ from retinue.definitions.tool import Tool
 from retinue.errors import DefinitionError, RetinueError
 from retinue.kernel import events as e
 from retinue.kernel.state import RunState
-from retinue.runtime.bulletin import Bulletin
 from retinue.runtime.connectors.credentials import unlock
 from retinue.runtime.driver import Driver
 from retinue.runtime.feed import Feed
 from retinue.runtime.host import Host
 from retinue.runtime.stage import log
-from retinue.store.sqlite import SQLite
 from retinue.tools.a2a import Errand
 from retinue.tools.context import Context
 
@@ -34,27 +31,22 @@ _GOES_ON = "question", "outcome_unknown", "shutdown", "crash"
 """After these interruptions the call may be taken up again, and wants the same task."""
 
 
-class HostOfRemotes(Host):
-    """The host of an app that has remote agents. No other pays for following its drives."""
+class Remotes:
+    """Only an app that has remote agents has this, so no other pays for following its drives."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
-        self._remotes = {each.tool: each for each in self.catalog.targets.values() if isinstance(each, RemoteAgent)}
+    def __init__(self, host: Host) -> None:
+        self._host, catalog = host, host.catalog
+        self._remotes = {each.tool: each for each in catalog.targets.values() if isinstance(each, RemoteAgent)}
         self._drives: dict[str, _Drive] = {}
         self._chores: set[asyncio.Task[Any]] = set()
         for name, remote in self._remotes.items():
-            if name in self.catalog.tools:
+            if name in catalog.tools:
                 problem = f'the tool "{name}" has the name that the remote agent "{remote.name}" needs for its own.'
                 raise DefinitionError(problem, ("agents", remote.name))
             ask, timeout = partial(self._ask, remote), seconds(remote.timeout)
-            self.catalog.tools[name] = Tool(
+            catalog.tools[name] = Tool(
                 name, remote.description, _TASK, ask, Shape(_TASK).validate, ask, timeout=timeout, address=remote.card
             )
-
-    def open(self, db: SQLite, exits: AsyncExitStack) -> None:
-        super().open(db, exits)
-        self.store = db, self.keeper, _Bulletin(db, self)
-        exits.push_async_callback(self._finish_chores)
 
     def follow(self, driver: Driver) -> None:
         run_id = driver.journal.state.id
@@ -87,7 +79,7 @@ class HostOfRemotes(Host):
         return await errand.run(arguments["task"], ctx.idempotency_key, ctx.answer)
 
     def _errand(self, remote: RemoteAgent, tenant: str, asked: Any) -> Errand:
-        return Errand(remote, partial(unlock, self), tenant, self._spawn, asked)
+        return Errand(remote, partial(unlock, self._host), tenant, self._spawn, asked)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         self._chores.add(task := asyncio.create_task(work))
@@ -95,32 +87,22 @@ class HostOfRemotes(Host):
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # Its call may be gone by now.
         return task
 
-    async def _finish_chores(self) -> None:
+    async def close(self) -> None:
         if self._chores and (late := (await asyncio.wait(self._chores, timeout=CLOSING_SECONDS))[1]):
             for task in late:
                 task.cancel()
             await asyncio.wait(late)
 
 
-class _Bulletin(Bulletin):
-    def __init__(self, db: SQLite, host: HostOfRemotes) -> None:
-        super().__init__(db)
-        self._host = host
-
-    def driving(self, run_id: str, driver: Driver) -> None:
-        super().driving(run_id, driver)
-        self._host.follow(driver)
-
-
 class _Drive(Feed):
     """Reads one drive's events as they are committed, and keeps none. `errands` are by their calls' ids."""
 
-    def __init__(self, host: HostOfRemotes, errands: dict[str, Errand]) -> None:
+    def __init__(self, remotes: Remotes, errands: dict[str, Errand]) -> None:
         super().__init__()
-        self._host, self.errands = host, errands
+        self._remotes, self.errands = remotes, errands
 
     def put(self, event: e.Event) -> None:
         if isinstance(event, e.ToolCompleted):
             self.errands.pop(event.call_id, None)
         elif isinstance(event, e.ToolFailed | e.ToolInterrupted) and event.reason not in _GOES_ON:
-            self._host.give_up(self.errands.pop(event.call_id, None), event.run_id)
+            self._remotes.give_up(self.errands.pop(event.call_id, None), event.run_id)

@@ -130,7 +130,7 @@ def ended(state: RunState, event: e.NodeCompleted | e.NodeFailed) -> Node:
         node.status, node.answer, node.error = "failed", None, event
         read_steers(state, node)
         node.messages.append(Assistant(node.failure.text if node.failure else "", node.agent, partial=True))
-        report = _failure_report(node, event.reason)
+        report = _failure_report(state, node, event.reason)
     if node.parent_id:
         parent = state.nodes[node.parent_id]
         if node.checks:
@@ -170,13 +170,15 @@ def _verdict(state: RunState, parent: Node, guard: Node) -> None:
         jobs.deliver(state, parent, job.held)
 
 
-def _failure_report(node: Node, reason: str) -> str:
-    # It gives the reason but not the error, whose text may name the operator's endpoints.
+def _failure_report(state: RunState, node: Node, reason: str) -> str:
+    # It gives the reason but not the error, whose text may name the operator's endpoints. A tool's is meant for models.
     said = [
         m.text
         for m in node.messages[node.inherited :]
         if m.text not in ("", phrases.NOTHING_SAID) and not isinstance(m, User) and not node.guards.output
     ]
+    if node.flow and not node.guards.output:
+        said += [failed.error for failed in node.flow.errors.values() if state.nodes[failed.node_id].calls_only]
     work = "\n".join(said)[-MAX_PARTIAL_WORK:]
     report = phrases.CHILD_FAILED.format(agent=node.agent, reason=reason)
     return report + phrases.PARTIAL_WORK.format(work=work) if work else report

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from retinue.definitions.http import CredentialUse
+from retinue.definitions.http import CredentialUse, HttpRequest
+from retinue.definitions.remote import RemoteAgent
 from retinue.errors import RetinueError, ToolError
 from retinue.runtime.connectors import sealing
 from retinue.runtime.host import Host
@@ -41,12 +42,15 @@ async def review(host: Host, credential: Connector) -> tuple[bool, str]:
     tools = (await host.rosters.get(credential.tenant))[1].roster.tools if credential.tenant else host.catalog.tools
     wrong_owner, users = "operator" if credential.tenant else "tenant", []
     problem = f'No HTTP tool names the credential "{credential.name}".'
-    for entry in host.catalog.config.tools:
-        if entry.name in tools and entry.http and (use := entry.http.credential) and use.name == credential.name:
+    callers: list[tuple[str | None, HttpRequest | RemoteAgent]] = []
+    callers += [(entry.name, entry.http) for entry in host.catalog.config.tools if entry.http]
+    callers += [(each.tool, each) for each in host.catalog.targets.values() if isinstance(each, RemoteAgent)]
+    for name, caller in callers:
+        if name in tools and (use := caller.credential) and use.name == credential.name:
             if use.owner == wrong_owner:
-                problem = f'The tool "{entry.name}" takes only the {wrong_owner}\'s, as its "owner" says.'
-            elif entry.http.origin != credential.origin:
-                problem = f'It is for {credential.origin}, and the tool "{entry.name}" calls another origin.'
+                problem = f'The tool "{name}" takes only the {wrong_owner}\'s, as its "owner" says.'
+            elif caller.origin != credential.origin:
+                problem = f'It is for {credential.origin}, and the tool "{name}" calls another origin.'
             else:
-                users.append(str(entry.name))
+                users.append(str(name))
     return (True, f"It is used by: {', '.join(users)}.") if users else (False, problem)
