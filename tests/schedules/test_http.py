@@ -109,3 +109,25 @@ async def test_bad_input_is_refused_with_its_cause(acme):
     for path in ("s/mine/history?cursor=x", "s/mine/preview?count=0", "s?cursor=%00", "-preview?cron=x", "-preview"):
         assert (await acme.get(f"/v1/schedule{path}")).status == 422, path
     assert (await acme.get("/v1/schedules/%00")).status == 404
+
+
+async def test_key_starts_only_the_schedules_whose_runs_it_could_start(operator, acme):
+    body = {"name": "s", "cron": "0 0 * * *", "target": "solo", "input": "hi", "context": {"role": "admin"}}
+    assert (await acme.post("/v1/schedules", body)).status == 201
+    viewer = await operator.key_for("acme", "run", "manage", context={"role": "viewer"})
+
+    for key in (viewer, await operator.key_for("acme", "manage")):
+        assert [(await key.post(f"/v1/schedules/s/{verb}")).status for verb in ("run", "resume")] == [403, 403]
+    never = body | {"name": "t", "cron": "* 2 * 3 0#2", "timezone": "America/New_York"}
+    assert "never comes round" in (await acme.post("/v1/schedules", never)).text
+
+
+async def test_tick_that_is_refused_replaces_nothing(make):
+    app = await make(agent("solo"), tenants={"acme": {"quota": {"runs_per_minute": 1}}})
+    await app.schedules.add(
+        {"name": "s", "cron": "0 0 * * *", "target": "solo", "input": "hi", "tenant": "acme", "overlap": "replace"}
+    )
+
+    first, second = await app.schedules.run("s"), await app.schedules.run("s")
+
+    assert (second.reason, (await app.get(first.run_id)).status) == ("runs_per_minute", "pending")

@@ -28,6 +28,7 @@ async def api_client(make, serve):
         ("/v1/runs", b'{"context": ' + b'{"a":' * 60 + b"1" + b"}" * 61, (413, "too_large")),
         ("/v1/runs", b"[" * 10**6, (413, "too_large")),
         ("/v1/runs", b"[" + b"[]," * 10**6 + b"[]]", (413, "too_large")),
+        ("/v1/runs", b"[" + b",".join([b"[" * 40 + b"]" * 40] * 2000) + b"]", (413, "too_large")),
         ("/v1/keys", b" " * (MAX_BYTES + 1), (413, "too_large")),
         ("/v1/nothing", b"", (404, "not_found")),
         ("/v1/me", b"", (405, "method_not_allowed")),

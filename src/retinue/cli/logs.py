@@ -7,11 +7,10 @@ import sys
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from retinue.runtime.keys import PREFIX
 from retinue.runtime.secrets import REDACTED
 
 Level = Literal["debug", "info", "warning", "error"]
-_KEY = re.compile(rf"{PREFIX}[0-9a-f]{{16,}}")
+_KEY = re.compile(r"(rt[nc]|whsec)_[\w+/=]{16,}")
 _WORD = re.compile(r"[\w./:{}-]+", re.ASCII)
 
 

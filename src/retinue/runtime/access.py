@@ -262,7 +262,7 @@ class Access:
         if who.user not in (None, row.info.user):
             who.require("manage")
         state = await dispatch.load(self._host, row)
-        if not to_stop and any(state.started.context.get(name) != value for name, value in who.context.items()):
+        if not to_stop and not who.agrees_with(state.started.context):
             raise Forbidden(f"{run_id} has another context than the one that you are bound to.")
         return Run(self._host, state)
 

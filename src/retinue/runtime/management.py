@@ -183,7 +183,7 @@ class OwnKeys:
         who = self._who
         if beyond := [scope for scope in scopes if not (scope in who.scopes or who.has("admin"))]:
             raise Forbidden(f"that key has the scope {beyond[0]!r:.60}, and yours does not.")
-        if who.user not in (None, user) or any(context.get(name) != value for name, value in who.context.items()):
+        if who.user not in (None, user) or not who.agrees_with(context):
             raise Forbidden("that key is not bound to the user and the context that yours is.")
 
 

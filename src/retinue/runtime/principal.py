@@ -47,6 +47,9 @@ class Principal:
             return self.is_operator
         return scope == "any" or scope in self.scopes or "admin" in self.scopes
 
+    def agrees_with(self, context: Mapping[str, Any]) -> bool:
+        return all(context.get(name) == value for name, value in self.context.items())
+
     def require(self, *any_of: str) -> None:
         if not any(map(self.has, any_of)):
             names = " or ".join(f'"{scope}"' for scope in any_of)

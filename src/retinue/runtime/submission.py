@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import msgspec
 
 from retinue.definitions.roster import Roster
-from retinue.errors import Refused
+from retinue.errors import NotFound, Refused
 from retinue.kernel import events as e
 from retinue.kernel.decide import next_events
 from retinue.kernel.fold import apply, fold
@@ -18,15 +19,16 @@ from retinue.runtime.host import Host
 from retinue.runtime.journal import Journal
 from retinue.runtime.options import RunOptions, check_ids
 from retinue.runtime.stage import Stage
-from retinue.store import ledger, requests
+from retinue.store import due, ledger, requests
+from retinue.store.mail import Cancel
 from retinue.store.requests import Repeated, Request
 from retinue.tools.files import unpack
 
 MOST_QUEUED = 10_000
 Joined = Callable[[str, int], object]
 """Told the run's id, and the seq after which its events are news, before any of them happens."""
-LastWord = Callable[[Roster], Awaitable[None]]
-"""Awaited when the run is ready to be stored. It may raise to stop that."""
+LastWord = Callable[[Roster], Awaitable[list[str]]]
+"""Awaited when the run is ready to be stored. It may raise to stop that, and gives the runs that are to make way."""
 
 
 async def submit(
@@ -68,14 +70,26 @@ async def _submit(
             joined(*steered)
             return steered[0]
         await _check_quota(host, journal, stage)
-        if last_word:
-            await last_word(stage.world.roster)
+        if last_word and (earlier := await last_word(stage.world.roster)):
+            await _make_way(host, journal, earlier)
         joined(started.run_id, 0)
         await _accept(host, journal, stage)
     except Repeated as repeat:
         joined(repeat.run_id, 0)
         return repeat.run_id
     return started.run_id
+
+
+async def _make_way(host: Host, journal: Journal, earlier: list[str]) -> None:
+    """Nothing is cancelled for a run that would then be refused."""
+    opening, tenant = journal.opening, journal.lease.tenant
+    assert opening
+    await host.refuse_if_switched_off(tenant, opening.target)
+    await host.db.read(due.refuse_backlog(opening.app, tenant, MOST_QUEUED))
+    await host.db.read(ledger.refuse_rate(tenant, opening.created, opening.runs_per_minute))
+    for run_id in earlier:
+        with suppress(NotFound):
+            await dispatch.send(host, await dispatch.find(host, run_id), Cancel("A later tick replaced it."))
 
 
 async def _accept(host: Host, journal: Journal, stage: Stage) -> None:

@@ -67,7 +67,7 @@ async def read_bytes(request: Request, most: int) -> bytes:
 
 def parse(text: bytes, shape: Any) -> Any:
     """JSON, whatever its content type says: curl calls it a form."""
-    if text.count(b",") > MAX_VALUES and _STRING.sub(b"", text, 2 * MAX_VALUES).count(b",") > MAX_VALUES:
+    if _values(text) > MAX_VALUES and _values(_STRING.sub(b"", text, 2 * MAX_VALUES)) > MAX_VALUES:
         raise HttpError(413, "too_large", f"the body has more than {MAX_VALUES:,} values.")
     try:
         data = msgspec.json.decode(text.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
@@ -78,6 +78,10 @@ def parse(text: bytes, shape: Any) -> Any:
     except ValueError as error:
         raise HttpError(400, "bad_json", f"the body is not JSON: {error}.") from None
     return convert(data, shape, "body")
+
+
+def _values(text: bytes) -> int:
+    return sum(map(text.count, (b",", b"[", b"{")))
 
 
 def convert(data: object, shape: Any, what: str, *, strict: bool = True) -> Any:

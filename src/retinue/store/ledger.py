@@ -80,15 +80,20 @@ def hold(key: int, tenant: str, held: Hold) -> Transaction[bool]:
     return True
 
 
+def refuse_rate(tenant: str, now: float, per_minute: int | None) -> Transaction[None]:
+    sql = "SELECT count(*), min(time) FROM starts WHERE tenant = $1 AND time > $2"
+    ((count, oldest),) = yield sql, (tenant, now - 60)
+    if per_minute is not None and count >= per_minute:
+        wait = 60 - (now - (oldest or now))
+        problem = f'tenant "{tenant}" may start {per_minute} runs a minute. Try again in {wait:.0f} s.'
+        raise Refused(problem, reason="runs_per_minute", retry_after=wait)
+
+
 def admit(tenant: str, now: float, per_minute: int | None, at_once: int | None, key: int = 0) -> Transaction[None]:
     """Raises Refused if the tenant may not start one more run now."""
     if per_minute is not None:
+        yield from refuse_rate(tenant, now, per_minute)
         yield "DELETE FROM starts WHERE tenant = $1 AND time <= $2", (tenant, now - 60)
-        ((count, oldest),) = yield "SELECT count(*), min(time) FROM starts WHERE tenant = $1", (tenant,)
-        if count >= per_minute:
-            wait = 60 - (now - (oldest or now))
-            problem = f'tenant "{tenant}" may start {per_minute} runs a minute. Try again in {wait:.0f} s.'
-            raise Refused(problem, reason="runs_per_minute", retry_after=wait)
         yield "INSERT INTO starts VALUES ($1, $2)", (tenant, now)
     if at_once is not None:
         ((count,),) = yield (

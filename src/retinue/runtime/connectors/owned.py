@@ -49,5 +49,5 @@ class OwnConnectors:
     def _check(self, user: str | None, context: Mapping[str, Any]) -> None:
         who = self._who
         who.require("run")
-        if who.user not in (None, user) or any(context.get(name) != value for name, value in who.context.items()):
+        if who.user not in (None, user) or not who.agrees_with(context):
             raise Forbidden("that connector is not bound to the user and the context that your key is.")

@@ -18,6 +18,7 @@ from retinue.runtime.options import as_data, as_seconds, check_choice, check_ids
 from retinue.store import outbox
 from retinue.store.connectors import Auth, Connector, Kind
 
+MOST_TEMPLATES = 16
 HOOKS = "/v1/hooks"
 MOST_BYTES = 20_000
 USUAL_EVENTS = "approval.requested", "run.halted", "run.completed", "run.failed", "run.cancelled"
@@ -82,6 +83,8 @@ async def _inbound(host: Host, new: Connector) -> Connector:
     member = await launch.target_of(host, new)
     condition = new.when and f"{{{{ {templates.bare(new.when)} }}}}"
     sources = {"when": condition, "input": new.input, "conversation": new.conversation, "params": new.params}
+    if len([*templates.texts_in(new.params)]) > MOST_TEMPLATES:  # Each may cost as much as the payload is long.
+        raise ValueError(f"its params hold more than {MOST_TEMPLATES} texts")
     for key, source in sources.items():
         for text in templates.texts_in(source):
             if problem := templates.mistake(text, ("payload",)):

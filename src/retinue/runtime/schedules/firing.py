@@ -5,13 +5,12 @@ Any process may repeat any of those steps, so a crash or a race between them nei
 """
 
 import asyncio
-from contextlib import suppress
 from typing import NamedTuple
 
 from retinue.definitions.roster import Roster
 from retinue.definitions.schedule import Schedule
 from retinue.errors import Conflict, InputError, NotFound, Refused, RetinueError, StoreError
-from retinue.runtime import dispatch, submission
+from retinue.runtime import submission
 from retinue.runtime.host import Host
 from retinue.runtime.options import RunOptions, as_seconds
 from retinue.runtime.schedules import planning
@@ -19,7 +18,6 @@ from retinue.runtime.schedules.checks import check_target
 from retinue.runtime.schedules.declared import Declared
 from retinue.runtime.stage import MAX_ERROR_CHARACTERS, log
 from retinue.store import schedules, ticks
-from retinue.store.mail import Cancel
 from retinue.store.schedules import ANY_EDITION, ScheduleRow
 from retinue.store.sql import Transaction
 from retinue.store.ticks import Outcome, TickRow
@@ -100,15 +98,13 @@ async def _try(host: Host, start: Start) -> Verdict:
 async def _submit(host: Host, start: Start) -> None:
     row, schedule, tick = start
 
-    async def clear_the_way(roster: Roster) -> None:
+    async def last_word(roster: Roster) -> list[str]:
         check_target(schedule.target, roster, only_public=row.source == "tenant")
         if not await host.db.read(ticks.newest(1, request=tick.request, outcome="pending")):
             raise Conflict("it was paused, removed or erased while its run was being prepared.")
-        for run_id in await host.db.read(ticks.going(tick)) if schedule.overlap == "replace" else ():
-            with suppress(NotFound):
-                await dispatch.send(host, await dispatch.find(host, run_id), Cancel("A later tick replaced it."))
+        return await host.db.read(ticks.going(tick)) if schedule.overlap == "replace" else []
 
     options = RunOptions(
         tenant=row.tenant, user=schedule.user, params=schedule.params, context=schedule.context, limits=schedule.limits
     )
-    await submission.submit_once(host, schedule.target, schedule.input, options, tick.request, clear_the_way)
+    await submission.submit_once(host, schedule.target, schedule.input, options, tick.request, last_word)

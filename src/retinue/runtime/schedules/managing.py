@@ -71,6 +71,8 @@ class Schedules:
         row = ScheduleRow(new_id("sch"), *whose, schedule.name, "operator" if who.is_operator else "tenant", body)
         row.edition, row.timing, row.planned = ANY_EDITION, timing_of(schedule), self._now()
         row.next_tick = row.due = schedule.ticks.next(row.planned)
+        if row.next_tick is None:
+            raise DefinitionError(f"that time never comes round in {schedule.timezone}.", ("cron",))
         await self._write("added", row, self._insert(row))
         return self._view(row)
 
@@ -91,7 +93,7 @@ class Schedules:
 
     async def resume(self, name: str, *, tenant: str | None = None) -> ScheduleView:
         """From the next tick on. Those of the pause are not made up for."""
-        row = await self._find(name, tenant)
+        row = await self._to_start(name, tenant)
         return self._view(await self._write("resumed", row, self._set_paused(row.id, False)))
 
     async def remove(self, name: str, *, tenant: str | None = None) -> ScheduleView:
@@ -109,7 +111,7 @@ class Schedules:
     async def run(self, name: str, *, tenant: str | None = None) -> TickView:
         """An extra tick, now, even in a pause. It is subject to `overlap`, and its outcome says what became of it."""
         self._host.refuse_if_closing()
-        row, now = await self._find(name, tenant), self._now()
+        row, now = await self._to_start(name, tenant), self._now()
         schedule = self._declared.definition(row)
         tick = planning.new_tick(row, schedule, "manual", now, now, new_id("manual"))
 
@@ -162,6 +164,14 @@ class Schedules:
             row.next_tick, row.planned, row.due = cron_of(row).next(now), now, now
         row.paused = int(paused)
         yield from schedules.save(row)
+        return row
+
+    async def _to_start(self, name: str, tenant: str | None) -> ScheduleRow:
+        """One whose runs the principal could start itself."""
+        who, row = self._who, await self._find(name, tenant)
+        who.require("run")
+        if not who.agrees_with(self._declared.definition(row).context):
+            raise Forbidden("that schedule has another context than the one that you are bound to.")
         return row
 
     async def _find(self, name: str, tenant: str | None) -> ScheduleRow:
