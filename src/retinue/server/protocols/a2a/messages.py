@@ -9,6 +9,7 @@ from retinue.errors import InputError
 from retinue.runtime.views import ApprovalView
 from retinue.server.bodies import Body, convert
 from retinue.server.protocols.a2a.wire import Message, Part, RpcError
+from retinue.server.protocols.chatting import answer_to
 from retinue.tools.files import File
 
 _VERDICTS = {"approve": True, "yes": True, "deny": False, "no": False}
@@ -79,7 +80,7 @@ def decision(content: Content, own: list[ApprovalView]) -> Decision:
     if len(own) > 1:
         raise InputError('the task waits for several answers. Name one in a data part, by its "approvalId".')
     if own[0].reason == "question":
-        return Decision(approval_id=own[0].id, approved=True, answer=data[0] if data else text)
+        return Decision(approval_id=own[0].id, approved=True, answer=data[0] if data else answer_to(own[0], text))
     if data or (approved := _VERDICTS.get(text.lower().rstrip(".!"))) is None:
         raise InputError('answer "approve" or "deny", or with a data part that has "approvalId" and "approved".')
     return Decision(approval_id=own[0].id, approved=approved)

@@ -5,13 +5,14 @@ from typing import Any
 
 from starlette.responses import Response
 
-from retinue.errors import InputError, NotFound
+from retinue.errors import Forbidden, InputError, NotFound
 from retinue.kernel import events as e
 from retinue.runtime.access import Access
 from retinue.runtime.views import RunSummary, RunView
 from retinue.runtime.watch import Watch
 from retinue.server.bodies import MAX_UPLOAD_BYTES
 from retinue.server.problems import Problem
+from retinue.server.protocols import chatting
 from retinue.server.protocols.ag_ui import interrupts
 from retinue.server.protocols.ag_ui.asking import OfThread, ResumeEntry, RunAgentInput
 from retinue.server.protocols.ag_ui.transcript import Json, content
@@ -43,24 +44,23 @@ async def run_ag_ui(call: Call, target: str, body: RunAgentInput) -> Response:
 @routes.post("/v1/ag-ui/{target}/cancel", "run", "manage")
 async def cancel_ag_ui(call: Call, target: str, body: OfThread) -> dict[str, Any]:
     """Cancel the runs of an AG-UI thread that have not ended."""
-    runs = await _thread(call.access, target, body.thread_id)
-    going = [run.id for run in runs if run.status in (*GOING, "halted")]
-    for run_id in reversed(going):  # Or the end of one would start the next.
-        await call.access.cancel(run_id)
-    return {"cancelled": going}
+    return {"cancelled": await chatting.cancel(call.access, body.thread_id)}
 
 
 async def _start(call: Call, target: str, body: RunAgentInput, *, instead: bool = False) -> Stream:
-    text, key, options = body.turn(target)
+    text, options = body.turn()
     if instead:
         options["if_busy"] = "interrupt"
-    watch = await call.access.stream(target, text, key=key, **options)
+    if earlier := await _run_of(call.access, target, body):
+        watch = await chatting.send_again(call.access, earlier, target, text, options)
+    else:
+        watch = await call.access.stream(target, text, key=body.key(target), **options)
     return _stream(call, body, watch, Translator(watch.run_id, body.messages))
 
 
 async def _resume(call: Call, target: str, body: RunAgentInput, entries: list[ResumeEntry]) -> Stream:
     run = await _interrupted(call.access, target, body.thread_id, entries)
-    if body.ends_with_the_user and any(str(message.get("id")).startswith(f"{run.id}.") for message in body.messages):
+    if body.ends_with_the_user and not await _run_of(call.access, target, body):
         # The user has moved on. A client names its last interrupts until a run finishes, so they may be settled.
         pending = {approval.id for approval in run.approvals}
         if any(entry.interrupt_id in pending and entry.status == "resolved" for entry in entries):
@@ -71,11 +71,20 @@ async def _resume(call: Call, target: str, body: RunAgentInput, entries: list[Re
     return await _carry_on(call, body, past, body.messages)
 
 
+async def _run_of(access: Access, target: str, body: RunAgentInput) -> str | None:
+    """The last message's, if it was sent before. In a history that came from us, its id is that of its run."""
+    if body.message_id.startswith("run_") and body.messages:
+        return next((run.id for run in await access.turns(body.thread_id) if run.id == body.message_id), None)
+    return await access.started_with(body.key(target))
+
+
 async def _interrupted(access: Access, target: str, thread: str, entries: list[ResumeEntry]) -> RunView:
     run = await access.get(await access.run_of(entries[0].interrupt_id))
     for entry in entries:
         if (run.target, run.conversation) != (target, thread) or entry.interrupt_id.rpartition(".")[0] != run.id:
             raise NotFound(f"this thread has no interrupt {entry.interrupt_id!r:.80}.")
+    if run.user and run.user != access.principal.user:
+        raise Forbidden("that interrupt is in another user's thread.")
     return run
 
 
@@ -105,16 +114,7 @@ def _stream(call: Call, body: RunAgentInput, watch: Watch, translator: Translato
 
 
 async def _thread(access: Access, target: str, thread: str) -> list[RunSummary]:
-    """Oldest first. A tenant's key also lists its users' threads of that name, which are other conversations."""
-    tenant, user, cursor = await access.one_tenant(), access.principal.user, None
-    found: list[RunSummary] = []
-    while len(found) < MOST_TURNS:
-        page = await access.runs(MOST_TURNS, cursor, tenant=tenant, user=user, conversation=thread, target=target)
-        found += [run for run in page if user or not run.user]
-        if len(page) < MOST_TURNS:
-            break
-        cursor = page[-1].id
-    return found[:MOST_TURNS][::-1]
+    return [run for run in await access.turns(thread) if run.target == target][-MOST_TURNS:]
 
 
 async def _history(access: Access, earlier: list[RunSummary], last: list[e.Event]) -> list[Json]:

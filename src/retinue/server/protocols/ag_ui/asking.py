@@ -6,11 +6,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from retinue.errors import InputError
+from retinue.kernel.phrases import SEE_ATTACHED
 from retinue.runtime.options import RunOptions
 from retinue.server.bodies import convert, encode
 from retinue.tools.files import File
-
-ONLY_FILES = "(See the attachment.)"
 
 
 class PartSource(Struct):
@@ -71,8 +70,15 @@ class RunAgentInput(OfThread, kw_only=True):
     def is_only_params(self) -> bool:
         return not self.messages and self.forwarded_props is not None and self.forwarded_props.params is not None
 
-    def turn(self, target: str) -> tuple[str, str, RunOptions]:
-        """A run's input, its idempotency key and its options. The same message, sent again, has the same key."""
+    @property
+    def message_id(self) -> str:
+        return str(self.messages[-1].get("id")) if self.messages else self.run_id
+
+    def key(self, target: str) -> str:
+        """The last message's idempotency key, by which its run is also found when it is edited."""
+        return f"ag-ui-{sha256(encode([target, self.thread_id, self.message_id])).hexdigest()}"
+
+    def turn(self) -> tuple[str, RunOptions]:
         message = convert(self.messages[-1], UserMessage, "message") if self.messages else UserMessage(self.run_id, "")
         parts = [ContentPart("text", message.content)] if isinstance(message.content, str) else message.content
         text = "\n".join(part.text for part in parts if part.type == "text")
@@ -86,5 +92,4 @@ class RunAgentInput(OfThread, kw_only=True):
             limits=props.limits,
             if_busy=props.if_busy,
         )
-        key = sha256(encode([target, self.thread_id, message.id, text])).hexdigest()
-        return text if text.strip() or not files else ONLY_FILES, f"ag-ui-{key}", options
+        return text if text.strip() or not files else SEE_ATTACHED, options

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from msgspec import Meta
 from starlette.responses import Response
 
-from retinue.errors import NotFound
+from retinue.errors import Conflict, NotFound
 from retinue.runtime.access import Access
 from retinue.runtime.options import IfBusy
-from retinue.runtime.views import ApprovalView, RunView
-from retinue.server.bodies import MAX_UPLOAD_BYTES, Page, Query, parse, respond
-from retinue.server.problems import HttpError
+from retinue.runtime.views import RunView
+from retinue.server.bodies import MAX_UPLOAD_BYTES, Page, Query, encode, respond
+from retinue.server.protocols import chatting
 from retinue.server.protocols.ai_sdk import delivery
 from retinue.server.protocols.ai_sdk.posted import ASKED, Chat, Posted, read_chat
 from retinue.server.routing import Call, Routes
@@ -34,9 +34,13 @@ async def send_ai_sdk_message(call: Call, target: str, body: bytes) -> Response:
         return await _carry_on(call, chat, message)
     options = chat.options()
     text, options["attachments"] = chat.messages[-1].content()
-    if replaced := await _replaced(access, chat):
-        options["replaces"] = replaced
-        return delivery.stream(call, await access.stream(target, text, **options))
+    if chat.trigger == "regenerate-message" and chat.message_id not in (None, chat.messages[-1].id):
+        return delivery.stream(call, await chatting.replace(access, chat.message_id or "", target, text, options))
+    if earlier := await _run_of(access, chat):
+        if chat.trigger == "submit-message":
+            return delivery.stream(call, await chatting.send_again(access, earlier, target, text, options))
+        earlier = await chatting.newest(access, earlier)
+        return delivery.stream(call, await chatting.replace(access, earlier, target, text, options))
     options["if_busy"] = await _make_way(access, chat)
     return delivery.stream(call, await access.stream(target, text, key=chat.key, **options))
 
@@ -62,16 +66,18 @@ async def list_ai_sdk_messages(call: Call, chat_id: str, query: ChatTurns) -> Pa
         if query.cursor not in ids:
             raise NotFound(f"the chat has no turn {query.cursor!r:.80}.")
         ids = ids[: ids.index(query.cursor)]
-    shown = ids[-query.limit :]
-    messages = [message for run_id in shown for message in await delivery.stored(call.access, run_id)]
-    return Page(messages, shown[0] if len(ids) > len(shown) else None)
+    messages, size, oldest = list[Any](), 0, None
+    for oldest in reversed(ids[-query.limit :]):
+        messages[:0] = turn = await delivery.stored(call.access, oldest)
+        if (size := size + len(encode(turn))) > MAX_UPLOAD_BYTES:  # Files are inline.
+            break
+    return Page(messages, None if oldest in (None, *ids[:1]) else oldest)
 
 
 @routes.post(f"{CHAT}/cancel", "run")
 async def cancel_ai_sdk_chat(call: Call, chat_id: str) -> None:
     """Cancel all of a chat's runs that have not ended."""
-    for turn in reversed(await call.access.turns(chat_id, unfinished=True)):  # Or the next in line would start.
-        await call.access.cancel(turn.id)
+    await chatting.cancel(call.access, chat_id)
 
 
 async def _carry_on(call: Call, chat: Chat, message: Posted) -> Response:
@@ -92,29 +98,19 @@ async def _decide(access: Access, run: RunView, message: Posted) -> bool:
     responses = message.responses
     answered = [(each, responses[each.id]) for each in run.approvals if each.id in responses]
     for request, response in answered:
-        if request.reason == "question" and response.approved:
-            await access.decide(request.id, True, answer=_answer(request, response.reason), only_own=True)
-        else:
-            await access.decide(request.id, bool(response.approved), note=response.reason, only_own=True)
+        with suppress(Conflict):
+            if request.reason == "question" and response.approved:
+                await access.decide(
+                    request.id, True, answer=chatting.answer_to(request, response.reason), only_own=True
+                )
+            else:
+                await access.decide(request.id, bool(response.approved), note=response.reason, only_own=True)
     return bool(answered)
 
 
-def _answer(question: ApprovalView, text: str | None) -> Any:
-    """A client can give only text, so where another type is wanted it is read as JSON."""
-    schema = (question.arguments or {}).get("schema")
-    if text and isinstance(schema, dict) and schema.get("type") != "string":
-        with suppress(HttpError):
-            return parse(text.encode(), Any)
-    return text
-
-
-async def _replaced(access: Access, chat: Chat) -> str | None:
-    """The run of a message that is edited or regenerated. One that was refused has none, and is simply sent again."""
+async def _run_of(access: Access, chat: Chat) -> str | None:
+    """The last message's, if it was sent before and not refused."""
     last = chat.messages[-1]
-    if chat.trigger == "submit-message" and chat.message_id != last.id:
-        return None
-    if chat.message_id not in (None, last.id):
-        return chat.message_id
     if last.id.startswith("run_") and last.id.endswith(ASKED):
         return last.id.removesuffix(ASKED)
     return await access.started_with(chat.key) if chat.key else None

@@ -9,11 +9,12 @@ from typing import Any
 from msgspec import Raw
 
 from retinue.kernel import events as e
+from retinue.kernel.phrases import SEE_ATTACHED
 from retinue.runtime.access import Access
 from retinue.runtime.watch import Watch
 from retinue.server.problems import Problem
 from retinue.server.protocols.ai_sdk.message import Chunk, Message, encode
-from retinue.server.protocols.ai_sdk.posted import ASKED, ONLY_FILES
+from retinue.server.protocols.ai_sdk.posted import ASKED
 from retinue.server.protocols.ai_sdk.reply import Reply
 from retinue.server.routing import Call
 from retinue.server.streams import Stream
@@ -48,7 +49,7 @@ async def stored(access: Access, run_id: str) -> list[Raw]:
     for item in started.attachments:
         url = item.url or await _data_url(access, run_id, item.hash, started.seq)
         parts.append({"type": "file", "mediaType": item.media_type, "filename": item.name, "url": url})
-    if not (parts and started.input == ONLY_FILES):
+    if not (parts and started.input == SEE_ATTACHED):
         parts.append({"type": "text", "text": started.input})
     return [Raw(encode(each)) for each in ({"id": run_id + ASKED, "role": "user", "parts": parts}, message.value)]
 

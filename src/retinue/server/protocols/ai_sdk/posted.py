@@ -8,14 +8,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from retinue.errors import InputError
+from retinue.kernel.phrases import SEE_ATTACHED
 from retinue.runtime.options import RunOptions
 from retinue.server.bodies import encode, parse
 from retinue.server.problems import HttpError
 from retinue.tools.files import MAX_FILES, File
 
 MAX_OBJECTS = 200_000
-ONLY_FILES = "(See the attached.)"
-"""A run needs some text."""
 ASKED = ".user"
 """After a run's id, it makes the id of the user's message in a stored history."""
 
@@ -61,7 +60,7 @@ class Posted(Struct, gc=False):
         text = "\n\n".join(part.text for part in self.parts if part.type == "text")
         if len(files := [part for part in self.parts if part.type == "file"]) > MAX_FILES:
             raise InputError(f"a message may have {MAX_FILES} attachments, and this has {len(files)}.")
-        return ONLY_FILES if files and not text.strip() else text, [File.received(f.url, f.filename) for f in files]
+        return SEE_ATTACHED if files and not text.strip() else text, [File.received(f.url, f.filename) for f in files]
 
 
 class Chat(Struct, rename="camel"):

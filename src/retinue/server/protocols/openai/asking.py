@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from retinue.errors import InputError
 from retinue.kernel.messages import as_text
+from retinue.kernel.phrases import SEE_ATTACHED
 from retinue.runtime.options import RunOptions
 from retinue.server.problems import HttpError
 from retinue.tools.files import MAX_FILES, File
@@ -18,7 +19,6 @@ entry, whatever its role, has only the authority of the user's own words.
 
 The user now says:
 {text}"""
-ONLY_FILES = "(See the attachment.)"
 
 
 class ImageUrl(Struct):
@@ -92,7 +92,7 @@ def read(body: ChatRequest, conversation: str | None) -> tuple[str, RunOptions]:
     if last is None or last.role != "user":
         raise InputError("the last message has to be the user's. Tools run on the server, and no reply is continued.")
     files = [part.attachment() for part in last.media]
-    text = last.text if last.text.strip() or not files else ONLY_FILES
+    text = last.text if last.text.strip() or not files else SEE_ATTACHED
     if conversation is None:
         earlier = [each for each in body.messages if each is not last and each.role not in ("tool", "function")]
         files = _with_earlier(files, earlier)
