@@ -15,7 +15,7 @@ from tests.support.teams import agent, once, recorder
 
 DAY = 86400
 WITHOUT_CONTENT = {"ledger", "ledger_days", "switches", "sqlite_sequence", "memory_words_config", "memory_words_idx"}
-WITHOUT_CONTENT |= {"requests", "starts", "schedule_workers", "provider_keys"}
+WITHOUT_CONTENT |= {"requests", "sessions", "starts", "schedule_workers", "provider_keys"}
 """Every other table must hold the marker before an erasure, so a new table fails the test until it is covered."""
 
 

@@ -18,6 +18,7 @@ from retinue.cli.options import App, File, Json, load_app
 from retinue.cli.output import Exit, say, say_json
 from retinue.cli.telemetry import export_traces
 from retinue.errors import MissingExtra
+from retinue.runtime import sessions
 from retinue.runtime.stage import log
 from retinue.runtime.worker import SLOTS, TENANT_SLOTS
 
@@ -41,7 +42,7 @@ def serve(
     app: App = None,
     json: Json = False,
 ) -> None:
-    """Serve the HTTP API. The first start prints the operator's key, once."""
+    """Serve the HTTP API and the console. The first start prints the operator's key, once."""
     from retinue.server import Server
     from retinue.server.serving import listen, serve
 
@@ -53,12 +54,14 @@ def serve(
         with listen(host, port) as listener:
             async with server:
                 url, first = _url(host, listener), await loaded.keys.first()
+                link = first and f"{url}/#/link/{await sessions.new_link(loaded, first.key.id)}"
                 if json:
-                    say_json({"url": url, "key": first and first.secret})
+                    say_json({"url": url, "key": first and first.secret, "link": link})
                 else:
                     say(f"Serving {loaded.name} at {url}")
                     if first:
                         say(f"The operator's key, which is shown only now: {first.secret}")
+                        say(f"This link signs you in to the console, once: {link}")
                 await serve(server, listener, stop.wait)
 
     run_service(main(), json, log_level)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from math import inf
 from typing import Any, Self, Unpack
 
+from msgspec import UNSET
+
 from retinue.definitions.limits import NODE_DEFAULTS, Caps, tighten
 from retinue.definitions.provider import LOCAL
 from retinue.definitions.roster import Roster
@@ -165,7 +167,12 @@ class Access:
         check_ids(cursor=after)
         whose, now = (self.app.name, self.tenant(tenant), self.user(user)), self._host.clock.now().timestamp()
         pending = await self._host.db.read(mail.pending_approvals(now, *whose, limit, after))
-        return [views.approval(request, self.audience) for request in pending]
+        seen = [views.approval(request, self.audience) for request in pending]
+        if self.audience != "user":
+            owners = await self._host.db.read(runs.owners({each.run_id for each in seen}))
+            for each in seen:
+                each.tenant, each.user = owners.get(each.run_id, (UNSET, UNSET))
+        return seen
 
     async def run_of(self, approval_id: str) -> str:
         try:

@@ -297,8 +297,11 @@ class Retinue:
 
     async def diagram(self, tenant: str | None = None) -> str:
         """A Mermaid flowchart of a tenant's agents, teams and workflows, or without one, of them all."""
+        return mermaid(await self.roster_or_all(tenant))
+
+    async def roster_or_all(self, tenant: str | None) -> Roster:
         await self.host.refresh()
-        return mermaid(await self.roster(tenant) if tenant else resolve(self.host.catalog, Tenant(name=DEFAULT_TENANT)))
+        return await self.roster(tenant) if tenant else resolve(self.host.catalog, Tenant(name=DEFAULT_TENANT))
 
     async def check(self, tenant: str | None = None) -> list[str]:
         """Warnings for one tenant, or for all that are listed and for every plan."""

@@ -1,9 +1,59 @@
-"""A roster as a Mermaid flowchart. Only names are drawn, and a name holds nothing that Mermaid would read as markup."""
+"""A roster as a graph, or a Mermaid flowchart. Only names are drawn, and none holds what Mermaid reads as markup."""
 
 from collections.abc import Iterator
 from itertools import count
 
+from msgspec import Struct
+
 from retinue.definitions.roster import Member, Roster, StepSpec
+
+
+class Box(Struct, frozen=True):
+    id: str
+    detail: str
+
+
+class Edge(Struct, frozen=True):
+    source: str
+    target: str
+    kind: str
+
+
+class Graph(Struct):
+    nodes: list[Box]
+    edges: list[Edge]
+
+
+def graph_of(roster: Roster, target: str) -> Graph:
+    """A flow's steps, or an agent with all whom it can reach."""
+    if flow := roster.agents[target].flow:
+        boxes = [Box(name, _does(step)) for name, step in flow.steps.items()]
+        edges = [
+            Edge(need, name, "may lead to" if name in flow.steps[need].paths or step.when else "leads to")
+            for name, step in flow.steps.items()
+            for need in step.needs
+        ]
+        for name, step in flow.steps.items():
+            asked = (roster.parts[step.part].delegates or ()) if step.part else ()
+            boxes += [Box(other, "agent") for other in asked if all(box.id != other for box in boxes)]
+            edges += [Edge(name, other, "asks") for other in asked]
+        return Graph(boxes, edges)
+    reached, edges = [target], []
+    for name in reached:
+        for kind, others in (("asks", roster.agents[name].delegates), ("transfers", roster.agents[name].transfers)):
+            edges += [Edge(name, other, kind) for other in others]
+            reached += [other for other in others if other not in reached]
+    return Graph([Box(name, _has(roster.agents[name])) for name in reached], edges)
+
+
+def _does(step: StepSpec) -> str:
+    does = "router" if step.paths else "approval" if step.gate else step.tool or step.target or "value"
+    return does + (" (map)" if step.map else " (loop)" if step.until else "")
+
+
+def _has(member: Member) -> str:
+    count = len(member.tools) + len(member.mcp)
+    return "flow" if member.flow else f"agent, {count} tool{'s' * (count > 1)}" if count else "agent"
 
 
 def mermaid(roster: Roster) -> str:

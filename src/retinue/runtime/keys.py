@@ -70,7 +70,7 @@ class Keys:
         def unless_there_is_one() -> Transaction[None]:
             if (yield from keys.newest(1, None, app=self._app, tenant="")):
                 raise Conflict
-            yield from keys.add(self._app, key, _digest(secret))
+            yield from keys.add(self._app, key, digest(secret))
 
         try:
             await audit.write(host, unless_there_is_one(), audit.action(host, "key.created", key.id))
@@ -114,10 +114,10 @@ class Keys:
 
     async def verify(self, secret: str) -> Key | None:
         """The key, if it works."""
-        return await self._live("hash", _digest(secret)) if secret.startswith(PREFIX) else None
+        return await self._live("hash", digest(secret)) if secret.startswith(PREFIX) else None
 
-    async def is_live(self, key_id: str) -> bool:
-        return await self._live("id", key_id) is not None
+    async def live(self, key_id: str) -> Key | None:
+        return await self._live("id", key_id)
 
     @property
     def _app(self) -> str:
@@ -138,7 +138,7 @@ class Keys:
 
         def both() -> Transaction[None]:
             yield from first or ()
-            yield from keys.add(self._app, key, _digest(secret))
+            yield from keys.add(self._app, key, digest(secret))
 
         name, subject = ("key.rotated", f"{replaces} to {key.id}") if replaces else ("key.created", key.id)
         await audit.write(self._host, both(), audit.action(self._host, name, subject, key.tenant))
@@ -149,5 +149,5 @@ def _new_secret() -> str:
     return PREFIX + secrets.token_hex(24)
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return sha256(secret.encode(errors="replace")).hexdigest()  # It is random, so a slow hash would add nothing.

@@ -35,6 +35,8 @@ class ApprovalView(View, kw_only=True):
     by: str
     time: datetime | None
     expires: datetime | None
+    tenant: str | UnsetType = UNSET
+    user: str | UnsetType | None = UNSET
 
 
 class RunSummary(View, kw_only=True):

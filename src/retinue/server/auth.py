@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from starlette.requests import HTTPConnection
 
 from retinue.errors import Forbidden
+from retinue.runtime import sessions
 from retinue.runtime.app import Retinue
 from retinue.runtime.principal import Principal
 from retinue.server.problems import HttpError
@@ -14,6 +15,7 @@ from retinue.store.keys import Key
 from retinue.threads import call
 
 Auth = Callable[[HTTPConnection], Principal | Awaitable[Principal | None] | None]
+CONSOLE_HEADER = "retinue-console"
 KEY_PROTOCOL = "key."
 """A browser can put no header on a WebSocket, so it offers the key as a subprotocol that starts with this."""
 
@@ -36,6 +38,11 @@ async def identify(app: Retinue, connection: HTTPConnection, auth: Auth | None) 
     offered = [each for each in connection.scope.get("subprotocols", ()) if each.startswith(KEY_PROTOCOL)]
     if offered:
         secret = offered[0].removeprefix(KEY_PROTOCOL)
+    elif not scheme and (token := connection.cookies.get(cookie_name(connection))):
+        check_own_page(connection)
+        if (signed_in := await sessions.key_of(app, token)) is None:
+            raise unauthorized("the session has ended. Sign in again.")
+        return principal_of(signed_in)
     elif scheme.lower() != "bearer":
         raise unauthorized("this needs a key: send the header Authorization: Bearer KEY.")
     if (key := await app.keys.verify(secret.strip())) is None:
@@ -71,8 +78,25 @@ def check_origin(connection: HTTPConnection, allowed: Collection[str]) -> None:
     headers = connection.headers
     if "origin" not in headers or headers.get("authorization", "").lower().startswith("bearer "):
         return
-    same = headers.get("sec-fetch-site") == "same-origin" or headers["origin"].partition("://")[2] == headers.get(
-        "host"
-    )
-    if not same and headers["origin"] not in allowed:
+    if not _is_same_origin(connection) and headers["origin"] not in allowed:
         raise Forbidden(f"a page at {headers['origin']!r:.80} may not use this server. List it under cors.")
+
+
+def cookie_name(connection: HTTPConnection) -> str:
+    """Cookies are shared among a host's ports, and so would be among the servers on a developer's machine."""
+    port = connection.headers.get("host", "").rpartition(":")[2]
+    return f"retinue_{port}" if port.isascii() and port.isdigit() else "retinue"
+
+
+def check_own_page(connection: HTTPConnection) -> None:
+    """The console's cookie counts only from its own pages, and changes nothing without the header that they send."""
+    reads = connection.scope.get("method") in ("GET", "HEAD")
+    if not _is_same_origin(connection) or not (reads or CONSOLE_HEADER in connection.headers):
+        raise Forbidden("only the console's own pages may use its session.")
+
+
+def _is_same_origin(connection: HTTPConnection) -> bool:
+    headers = connection.headers
+    if site := headers.get("sec-fetch-site"):
+        return site in ("same-origin", "none")
+    return "origin" not in headers or headers["origin"].partition("://")[2] == headers.get("host")

@@ -54,7 +54,7 @@ def page(items: Sequence[T], limit: int, cursor: Callable[[T], object]) -> Page[
 
 
 async def read_bytes(request: Request, most: int) -> bytes:
-    too_large = HttpError(413, "too_large", f"the body is larger than {most // 10**6} MB.")
+    too_large = HttpError(413, "too_large", f"the body is larger than {most / 10**6:g} MB.")
     if int(request.headers.get("content-length", 0)) > most:
         raise too_large
     chunks, size = [], 0

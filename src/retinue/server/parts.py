@@ -1,6 +1,6 @@
 """The groups of routes that a server can have."""
 
-from retinue.server import metrics, socket
+from retinue.server import console, metrics, socket
 from retinue.server.api import (
     approvals,
     connectors,
@@ -34,4 +34,5 @@ PARTS: dict[str, list[Route]] = {
     "mcp": mcp.routes,
     "ag-ui": ag_ui.routes,
     "a2a": a2a.routes,
+    "console": console.routes,
 }

@@ -81,5 +81,5 @@ class Call:
 
     async def check_key(self) -> None:
         """For a request that lasts: raises once its key has expired or been revoked."""
-        if (key := self.access.principal.key) and not await self.app.keys.is_live(key):
+        if (key := self.access.principal.key) and not await self.app.keys.live(key):
             raise unauthorized()

@@ -142,6 +142,11 @@ def conversations(
     return select(f"{where} AND {last} ORDER BY key DESC LIMIT {limit:d}", values)
 
 
+def owners(run_ids: Collection[str]) -> Transaction[dict[str, tuple[str, str | None]]]:
+    rows = yield "SELECT id, tenant, user_id FROM runs WHERE id = $1", [(run_id,) for run_id in run_ids]
+    return {run_id: (tenant, user or None) for run_id, tenant, user in rows}
+
+
 def marks(keys: Collection[int]) -> Transaction[dict[int, Mark]]:
     now = time.time()
     rows = yield (

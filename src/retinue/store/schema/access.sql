@@ -34,3 +34,10 @@ CREATE TABLE provider_keys (
     time     REAL NOT NULL,
     UNIQUE (tenant, app, provider)
 );
+
+-- The console's sign-ins, and the one-time links that lead to one, by their tokens' hashes.
+CREATE TABLE sessions (
+    hash    TEXT PRIMARY KEY,
+    key_id  TEXT NOT NULL,
+    expires REAL NOT NULL
+);

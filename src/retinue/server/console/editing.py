@@ -1,0 +1,5 @@
+"""editing."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

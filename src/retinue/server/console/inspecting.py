@@ -1,0 +1,5 @@
+"""inspecting."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()

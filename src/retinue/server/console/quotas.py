@@ -1,0 +1,5 @@
+"""quotas."""
+
+from retinue.server.routing import Routes
+
+routes = Routes()
