@@ -3,6 +3,7 @@
 from calendar import monthrange
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import cache
@@ -10,6 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from retinue.definitions.tenant import Tenant
 from retinue.errors import InputError, NotFound
 from retinue.runtime.host import Host
 from retinue.store import ledger
@@ -36,6 +38,21 @@ class UsageRow(Struct, frozen=True, rename="camel"):
     unpriced_calls: int
     estimated_calls: int
     cost: Decimal | None
+
+
+class Standing(Struct, frozen=True, rename="camel"):
+    """What a tenant has used in its current period, `end` included. `share` is of whichever quota is fuller."""
+
+    tenant: str
+    title: str
+    plan: str | None
+    start: date
+    end: date
+    tokens: int
+    cost: Decimal
+    token_quota: int | None
+    cost_quota: Decimal | None
+    share: float | None
 
 
 def day_number(day: date) -> int:
@@ -93,3 +110,33 @@ async def _billing_day(host: Host, tenant: str) -> int:
         return (await host.rosters.tenant(tenant)).billing_day
     except NotFound:  # The ledger outlives its tenants.
         return 1
+
+
+async def standings(host: Host, tenant: str | None) -> list[Standing]:
+    """Of one tenant, or of all that are defined or were lately active: the nearest to its quota first."""
+    await host.refresh(now=True)
+    today = host.clock.now().date()
+    recent: defaultdict[str, list[Row]] = defaultdict(list)
+    for row in await host.db.read(ledger.days(tenant, day_number(today) - 31, day_number(today))):
+        recent[row[0]].append(row)
+    tenants = [] if tenant is None else [await host.rosters.tenant(tenant)]
+    for name in {*host.catalog.config.tenants, *recent} if tenant is None else ():
+        with suppress(NotFound):  # The ledger outlives its tenants.
+            tenants.append(await host.rosters.tenant(name))
+    found = [_standing(host, each, today, recent[each.name]) for each in tenants]
+    return sorted(found, key=lambda each: (each.share is None, -(each.share or 0), -each.tokens, each.tenant))
+
+
+def _standing(host: Host, tenant: Tenant, today: date, days: list[Row]) -> Standing:
+    quota = host.catalog.quota(tenant)
+    start, after = billing_period(today, quota.per if quota else "month", tenant.billing_day)
+    tokens = nanos = 0
+    for _, day, _, _, _, read, written, _, _, _, spent, _, _ in days:
+        if day >= day_number(start):
+            tokens, nanos = tokens + read + written, nanos + spent
+    cost, most_tokens = to_dollars(nanos), quota.tokens if quota else None
+    most_cost = Decimal(str(quota.cost)) if quota and quota.cost is not None else None
+    pairs = (tokens, most_tokens), (cost, most_cost)
+    share = max((float(used) / float(most) if most else 1.0 for used, most in pairs if most is not None), default=None)
+    end = after - timedelta(days=1)
+    return Standing(tenant.name, tenant.title, tenant.plan, start, end, tokens, cost, most_tokens, most_cost, share)
