@@ -20,9 +20,11 @@ from retinue.kernel.state import Status
 from retinue.runtime import decisions, dispatch, submission, views, watch
 from retinue.runtime.app import Retinue
 from retinue.runtime.options import LimitsLike, RunOptions, as_caps, check_ids
+from retinue.runtime.preview import SentPrompt, sent_prompt
 from retinue.runtime.principal import Principal
 from retinue.runtime.run import Run
-from retinue.runtime.views import ApprovalView, RunSummary, RunView, TargetView
+from retinue.runtime.search import search
+from retinue.runtime.views import ApprovalView, ListedRun, RunSummary, RunView, TargetView
 from retinue.runtime.watch import Until, Watch
 from retinue.store import blobs, due, ledger, mail, runs
 from retinue.store.runs import RunRow
@@ -104,6 +106,13 @@ class Access:
         stored = await self._host.db.read(runs.journal((await self._find(run_id)).key, run_id, after, limit))
         return watch.shown(stored, self.audience), stored[-1].seq if len(stored) == limit else None
 
+    async def prompt(self, run_id: str, seq: int) -> SentPrompt:
+        """What the model call that starts at that event was sent."""
+        row = await self._find(run_id)
+        if not self.principal.is_operator:
+            raise Forbidden("only the operator may read prompts.")
+        return await sent_prompt(self._host, row, seq)
+
     async def attachment(self, run_id: str, content_hash: str, seq: int | None = None) -> tuple[Attachment, bytes]:
         """With the `seq` of the event that names it, the others are not read."""
         info = (await self._find(run_id)).info
@@ -124,12 +133,14 @@ class Access:
         conversation: str | None = None,
         target: str | None = None,
         status: Status | None = None,
-    ) -> list[RunSummary]:
+        words: str = "",
+    ) -> list[ListedRun]:
         """Newest first."""
         check_ids(cursor=before, conversation=conversation, target=target)
         whose = {"app": self.app.name, "tenant": self.tenant(tenant), "user_id": self.user(user)}
-        query = runs.newest(limit, before, **whose, conversation=conversation, target=target, status=status)
-        return [views.summary(row, self.audience) for row in await self._host.db.read(query)]
+        filters = whose | {"conversation": conversation, "target": target, "status": status}
+        found = await search(self._host, words, limit, before, **filters)
+        return [views.listed(row, input, self.audience) for row, input in found]
 
     async def conversations(
         self, limit: int, before: str | None = None, *, tenant: str | None = None, user: str | None = None

@@ -15,6 +15,8 @@ from retinue.kernel.state import RunState, Status
 from retinue.runtime.run import Run
 from retinue.store.runs import RunRow
 
+EXCERPT_CHARACTERS = 160
+
 
 class View(Struct, kw_only=True, rename="camel"):
     pass
@@ -53,6 +55,12 @@ class RunSummary(View, kw_only=True):
     user: str | UnsetType | None = UNSET
     tokens: int | UnsetType = UNSET
     cost: Decimal | UnsetType | None = UNSET
+
+
+class ListedRun(RunSummary, kw_only=True):
+    """`excerpt` is the start of its input, on one line."""
+
+    excerpt: str
 
 
 class RunView(RunSummary, kw_only=True):
@@ -101,6 +109,12 @@ def summary(row: RunRow, audience: Audience) -> RunSummary:
     if audience != "user":
         seen.tenant, seen.user, seen.tokens, seen.cost = info.tenant, info.user, info.tokens, info.cost
     return seen
+
+
+def listed(row: RunRow, input: str, audience: Audience) -> ListedRun:
+    line = " ".join(input.split())
+    excerpt = line if len(line) <= EXCERPT_CHARACTERS else f"{line[: EXCERPT_CHARACTERS - 1]}…"
+    return ListedRun(**asdict(summary(row, audience)), excerpt=excerpt)
 
 
 def whole(row: RunRow, run: Run, state: RunState, audience: Audience) -> RunView:

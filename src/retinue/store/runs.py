@@ -1,5 +1,6 @@
 """Finding runs, and reading their journals."""
 
+import re
 import time
 from collections.abc import Collection, Container
 from datetime import UTC, datetime
@@ -16,6 +17,9 @@ from retinue.store.sql import UNFINISHED, Row, Transaction, to_dollars
 
 _COLUMNS = "id, app, tenant, user_id, conversation, target, status, reason, tokens, cost, created, updated"
 _decode = msgspec.json.Decoder(StoredEvent).decode
+HEAD_BYTES = 2000
+# A string that may be cut off. Quotes within strings are escaped, so the first match is the field itself.
+_INPUT = re.compile(rb'"input":"((?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\[^u])*)')
 
 
 class RunInfo(Struct, frozen=True, rename="camel"):
@@ -109,6 +113,28 @@ def newest(limit: int, before: str | None, **filters: object) -> Transaction[lis
         where += f" AND ({columns}) < (SELECT {columns} FROM runs WHERE id = ${len(values) + 1})"
         values += (before,)
     return select(f"{where} ORDER BY {order} LIMIT {int(limit)}", values)
+
+
+def with_inputs(limit: int, before: str | None, **filters: object) -> Transaction[list[tuple[RunRow, str]]]:
+    """The newest, each with as much of its input as is in the first HEAD_BYTES of its journal."""
+    rows = yield from newest(limit, before, **filters)
+    if not rows:
+        return []
+    keys = ", ".join(f"${n}" for n in range(1, len(rows) + 1))
+    heads = yield (
+        f"SELECT run, substr(body, 1, {HEAD_BYTES}) FROM events WHERE seq = 1 AND run IN ({keys})",
+        tuple(row.key for row in rows),
+    )
+    inputs = {key: _input_in(head) for key, head in heads}
+    return [(row, inputs.get(row.key, "")) for row in rows]
+
+
+def _input_in(head: bytes) -> str:
+    found = _INPUT.search(head)
+    try:
+        return msgspec.json.decode(f'"{found[1].decode(errors="ignore")}"', type=str) if found else ""
+    except msgspec.DecodeError:  # One damaged journal must not take the list with it.
+        return ""
 
 
 def in_conversation(tenant: str, user: str | None, name: str, *, unfinished: bool = False) -> Transaction[list[RunRow]]:

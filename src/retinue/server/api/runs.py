@@ -10,7 +10,8 @@ from starlette.responses import Response
 from retinue.kernel.state import Status
 from retinue.runtime.access import READS
 from retinue.runtime.options import IfBusy, RunOptions
-from retinue.runtime.views import RunSummary, RunView, TargetView
+from retinue.runtime.search import DEPTH
+from retinue.runtime.views import ListedRun, RunView, TargetView
 from retinue.runtime.watch import Until, Watch
 from retinue.server import streams
 from retinue.server.bodies import (
@@ -33,6 +34,10 @@ routes = Routes()
 Limits = Annotated[
     dict[str, int | float], Meta(description="By name, as in the file. Only the operator can raise one.")
 ]
+SEARCH = (
+    "Words that must all be in a run's id, target, user, conversation or the start of its input (about 2 kB), in any "
+    f"case. It looks at the {DEPTH:,} newest runs that pass the filters and the cursor. A whole id is always found."
+)
 GOES_ON: dict[str, Any] = {"status": 202, "streams": True}
 STARTS = GOES_ON | {"max_bytes": MAX_UPLOAD_BYTES, "headers": ("Idempotency-Key",)}
 
@@ -77,6 +82,7 @@ class RunFilter(Paged, kw_only=True):
     conversation: str | None = None
     target: str | None = None
     status: Status | None = None
+    search: Annotated[str, Meta(max_length=200, description=SEARCH)] = ""
 
 
 class EventFilter(Query, kw_only=True):
@@ -124,10 +130,11 @@ async def run_workflow(call: Call, name: str, query: Answer, body: RunRequest) -
 
 
 @routes.get("/v1/runs", *READS)
-async def list_runs(call: Call, query: RunFilter) -> Page[RunSummary]:
+async def list_runs(call: Call, query: RunFilter) -> Page[ListedRun]:
     """List runs, newest first."""
     filters = {name: getattr(query, name) for name in ("tenant", "user", "conversation", "target", "status")}
-    return page(await call.access.runs(query.limit + 1, query.cursor, **filters), query.limit, lambda run: run.id)
+    found = await call.access.runs(query.limit + 1, query.cursor, words=query.search, **filters)
+    return page(found, query.limit, lambda run: run.id)
 
 
 @routes.get("/v1/runs/{run_id}", *READS)
