@@ -17,6 +17,8 @@ from retinue.errors import DefinitionError, Place
 MAX_BYTES = 20_000_000
 MAX_DEPTH = 50
 MAX_ALIASED = 5_000_000
+MAX_TYPED_VALUES = 10_000
+MAX_TYPED_ALIASED = 100_000
 
 _WORDS: dict[str, object] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -40,42 +42,61 @@ def read_text(path: Path) -> str:
         raise DefinitionError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+class BadText(DefinitionError):
+    """Text that cannot be read as data. `line` and `problem` are the parts of its message."""
+
+    def __init__(self, path: Path, line: int | None, problem: str) -> None:
+        super().__init__(f"{path}:{line}: {problem}" if line else f"{path}: {problem}")
+        self.line, self.problem = line, problem
+
+
 @dataclass
 class Source:
     path: Path
     data: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
 
-    def locate(self, error: DefinitionError) -> DefinitionError:
-        """The same error, led by this file and the line nearest to its place."""
-        place = error.place
+    def line_of(self, place: Place) -> int:
+        """The line nearest to a place."""
         while place and place not in self.lines:
             place = place[:-1]
-        return DefinitionError(f"{self.path}:{self.lines.get(place, 1)}: {error}", error.place)
+        return self.lines.get(place, 1)
+
+    def locate(self, error: DefinitionError) -> DefinitionError:
+        """The same error, led by this file and the line of its place."""
+        return DefinitionError(f"{self.path}:{self.line_of(error.place)}: {error}", error.place)
 
 
 def read_source(path: Path) -> Source:
-    text = read_text(path)
+    return _parse(path, read_text(path), MAX_BYTES, MAX_ALIASED)
+
+
+def read_typed(text: str) -> Source:
+    """One definition from an editor. A tenant may have sent it, so its bounds are tighter than a file's."""
+    return _parse(Path("text"), text, MAX_TYPED_VALUES, MAX_TYPED_ALIASED)
+
+
+def _parse(path: Path, text: str, most_values: int, most_aliased: int) -> Source:
     try:
         if path.suffix.lower() == ".json":  # JSON writes an emoji as two escapes, which libyaml refuses.
             text = _SURROGATES.sub(lambda pair: pair[0] if len(pair[0]) == 2 else json.loads(f'"{pair[0]}"'), text)
-        return _Builder(Source(path), text).build()
+        return _Builder(Source(path), text, most_values, most_aliased).build()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
         within = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         hint = " Indent with spaces, not tabs." if "\t" in "".join(text.split("\n")[line - 1 : line]) else ""
-        raise DefinitionError(f"{path}:{line}: not valid YAML: {error.problem}{within}.{hint}") from None
+        raise BadText(path, line, f"not valid YAML: {error.problem}{within}.{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise DefinitionError(f"{path}: not valid YAML: {str(error).splitlines()[0]}.") from None
+        raise BadText(path, None, f"not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
 class _Builder:
-    def __init__(self, source: Source, text: str) -> None:
-        self.source = source
+    def __init__(self, source: Source, text: str, most_values: int, most_aliased: int) -> None:
+        self.source, self.most_values, self.most_aliased = source, most_values, most_aliased
         self.next = yaml.CSafeLoader(text).get_event
         self.anchors: dict[str, tuple[Any, int, int]] = {}
-        self.size = self.aliased = self.deepest = 0
+        self.values = self.size = self.aliased = self.deepest = 0
 
     def build(self) -> Source:
         self.next()
@@ -87,10 +108,13 @@ class _Builder:
         return self.source
 
     def refuse(self, event: Any, problem: str) -> DefinitionError:
-        return DefinitionError(f"{self.source.path}:{event.start_mark.line + 1}: {problem}")
+        return BadText(self.source.path, event.start_mark.line + 1, problem)
 
     def value(self, event: Any, place: Place) -> Any:
         self.source.lines.setdefault(place, event.start_mark.line + 1)
+        self.values += 1
+        if self.values > self.most_values:
+            raise self.refuse(event, f"there are more than {self.most_values:,} values.")
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event, place)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
@@ -124,8 +148,8 @@ class _Builder:
         self.reach(event, len(place) + height)
         self.size += size
         self.aliased += size
-        if self.aliased > MAX_ALIASED:
-            raise self.refuse(event, f"aliases expand to more than {MAX_ALIASED // 10**6} MB.")
+        if self.aliased > self.most_aliased:
+            raise self.refuse(event, f"aliases expand to more than {self.most_aliased / 10**6:g} MB.")
         return value
 
     def mapping(self, place: Place) -> dict[str, Any]:

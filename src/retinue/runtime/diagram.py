@@ -5,7 +5,7 @@ from itertools import count
 
 from msgspec import Struct
 
-from retinue.definitions.roster import Member, Roster, StepSpec
+from retinue.definitions.roster import Flow, Member, Roster, StepSpec
 
 
 class Box(Struct, frozen=True):
@@ -27,14 +27,18 @@ class Graph(Struct):
 def graph_of(roster: Roster, target: str) -> Graph:
     """A flow's steps, or an agent with all whom it can reach."""
     if flow := roster.agents[target].flow:
-        boxes = [Box(name, _does(step)) for name, step in flow.steps.items()]
+        # Only the steps that a team expands to have a dot in their name, as in "editor.review-1".
+        boxes = [Box(name, name.partition(".")[2] or _does(step)) for name, step in flow.steps.items()]
+        expanded = any("." in name for name in flow.steps)
         edges = [
             Edge(need, name, "may lead to" if name in flow.steps[need].paths or step.when else "leads to")
             for name, step in flow.steps.items()
-            for need in step.needs
+            for need in (_nearest(flow, step) if expanded else step.needs)
         ]
         for name, step in flow.steps.items():
             asked = (roster.parts[step.part].delegates or ()) if step.part else ()
+            if "." in name:  # A revision asks those whom the first attempt did.
+                asked = tuple(other for other in asked if all(box.id != other for box in boxes))
             boxes += [Box(other, "agent") for other in asked if all(box.id != other for box in boxes)]
             edges += [Edge(name, other, "asks") for other in asked]
         return Graph(boxes, edges)
@@ -44,6 +48,16 @@ def graph_of(roster: Roster, target: str) -> Graph:
             edges += [Edge(name, other, kind) for other in others]
             reached += [other for other in others if other not in reached]
     return Graph([Box(name, _has(roster.agents[name])) for name in reached], edges)
+
+
+def _nearest(flow: Flow, step: StepSpec) -> list[str]:
+    """The needs that no other need leads back to. A team's steps need all the earlier ones, which draws as a tangle."""
+    implied, queue = set[str](), list(step.needs)
+    for name in queue:
+        fresh = set(flow.steps[name].needs) - implied
+        implied |= fresh
+        queue += fresh
+    return [need for need in step.needs if need not in implied]
 
 
 def _does(step: StepSpec) -> str:

@@ -27,10 +27,19 @@ def fill_in(document: Mapping[str, Any]) -> dict[str, Any]:
     return filled
 
 
+def all_templates() -> dict[str, Any]:
+    """Each one's `description` and `members`, by name."""
+    return {name: _read(name, "") for name in _paths()}
+
+
+def _paths() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
 def _read(template: object, team: str) -> Any:
     from retinue.definitions.source import read_source
 
-    known = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+    known = _paths()
     if not isinstance(template, str) or template not in known:
         hint = suggest(template, known) or f" There are: {', '.join(known)}."
         raise DefinitionError(f'the template "{template}" does not exist.{hint}', ("teams", team, "template"))
