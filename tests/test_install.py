@@ -1,11 +1,17 @@
 """Installs the package as a user would, outside the checkout, and follows the README."""
 
+import asyncio
+import json
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from playwright.async_api import expect
+
+from tests.support.browser import Console, launch
+from tests.support.served import Client
 
 ROOT = Path(__file__).parent.parent
 pytestmark = [pytest.mark.install, pytest.mark.timeout(1800)]
@@ -41,3 +47,27 @@ def test_base_install_names_the_missing_extra():
         2,
         'error: The local model needs the "local" extra. Install retinue[local].\n',
     )
+
+
+async def test_console_works_from_an_installed_wheel(provider, project):
+    run(sys.executable, "-m", "uv", "venv", "--python", sys.executable, "env")
+    run(sys.executable, "-m", "uv", "pip", "install", "--python", "env", f"retinue[server] @ {wheel()}")
+    project("agents: {solo: {instructions: '[solo] Help.'}}")
+    provider.script(solo="Hello from the wheel.")
+    command = "env/bin/retinue", "serve", "--port", "0", "--json"
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        said = json.loads(await process.stdout.readline())
+        async with launch() as browser:
+            ui = await Console(Client(None, said["url"], said["key"])).open(browser, "playground")
+            await ui.field("Message").fill("Hi")
+            await ui.button("Run").click()
+            await ui.sees("Hello from the wheel.")
+            for page in await ui.page.get_by_role("navigation", name="Pages").get_by_role("link").all():
+                await page.click()
+                await expect(page).to_have_attribute("aria-current", "page")
+                await expect(ui.page.locator("main[aria-busy=true], .loading")).to_have_count(0)
+            assert ui.problems == []
+    finally:
+        process.kill()
+        await process.communicate()

@@ -68,6 +68,12 @@ EXPECTED = {
         "run",
         RPC | {"method": "tools/call", "params": {"name": "getRun", "arguments": {"runId": "RUN_ID"}}},
     ),
+    **dict.fromkeys(["get_console", "get_console_file", "get_session"], ("open", None)),
+    **dict.fromkeys(["sign_in", "sign_out"], ("own page", None)),
+    **dict.fromkeys(["list_tenant_names", "get_choices", "get_sent_prompt"], ("operator", None)),
+    **dict.fromkeys(["list_quotas", "get_clock", "get_yaml"], ("manage", None)),
+    "put_yaml": ("manage", {"text": "instructions: Changed."}),
+    "get_graph": (READS, None),
     "receive_hook": ("token", {"text": "hi"}),
     "add_connector": ("manage", {"kind": "inbound", "name": "new", "target": "clerk", "tenant": "acme"}),
     **{f"{verb}_connector": ("manage", None) for verb in ("get", "remove", "test", "rotate", "disable", "enable")},
@@ -116,11 +122,13 @@ class World:
             "entry_id": note.id,
             "provider": "lab",
             "target": "clerk",
+            "file": "app.js",
+            "kind": "agents",
             "chat_id": CHAT,
             "connector_id": hook.connector.id,
             "delivery_id": "msg_0",
         }
-        self.names = {"conversations": CHAT, "agents": "own"}
+        self.names = {"conversations": CHAT, "agents": "own", "yaml": "own"}
         return self
 
     async def client(self, tenant, *scopes, user=None):
@@ -137,7 +145,7 @@ class World:
         if not naming:
             body = body and {key: value for key, value in body.items() if key != "tenant"}
         query = {"user": "ana"} | ({"tenant": "acme"} if naming and "operator" not in route.scopes else {})
-        query["cron"] = "0 0 * * *"
+        query |= {"cron": "0 0 * * *", "seq": "3"}
         query = {key: value for key, value in query.items() if key in fields_of(route, "query")}
         if route.method == "WS":
             try:
@@ -184,6 +192,8 @@ async def test_route_refuses_strangers_and_leaks_nothing(make, serve, provider, 
 
     if allowed == ["open"]:
         return await gets(world.operator.using(None), {200})
+    if allowed == ["own", "page"]:
+        return await gets(world.operator.using(None), {403})
     await gets(world.operator.using(None), {401})
     if allowed == ["token"]:
         await gets(world.operator, {401})

@@ -66,6 +66,7 @@ class Console:
             await page.set_viewport_size(SIZES[size])
             await page.emulate_media(color_scheme=theme)
             if folder:
+                await page.evaluate("scrollTo(0, 0)")
                 await page.screenshot(path=Path(folder, f"{name}-{size}-{theme}.png"), full_page=True)
             assert await page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{name} is too wide"
             if (size, theme) in (("narrow", "dark"), ("wide", "light")):  # Each size and each theme once.

@@ -26,8 +26,8 @@ export class ApiError extends Error {
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
 /** Leaves out what is null or empty. */
-export function withQuery(address, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null && value !== ""));
+export function withQuery(address, query) {
+  const given = new URLSearchParams(Object.entries(query ?? {}).filter(([, value]) => value != null && value !== ""));
   return given.size ? `${address}?${given}` : address;
 }
 

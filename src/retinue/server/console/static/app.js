@@ -132,6 +132,7 @@ async function show(moved) {
   const content = page ? await render().catch((error) => failure(error, refresh)) : missing();
   if (signal.aborted) return;
   fill(main, content).ariaBusy = null;
+  if (document.activeElement === document.body) main.focus({ preventScroll: true }); // What had the focus is gone.
   if (moved) scrollTo(0, 0), (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
 }
 

@@ -35,7 +35,7 @@ export function approvalCard(approval, onDecided = () => {}, more = null) {
   return h("article.card.approval.stack", { "aria-label": `Approval of ${tool}` },
     h("div.row.spread",
       h("div.row.path", approval.path.map((name) => [h("span", name), icon("chevron")]), h("strong.mono", tool)),
-      badge(reason === "required" ? (by === "user" ? "for the user" : `needs ${by}`) : reason, "warn")),
+      badge(reason === "required" ? ({ user: "for the user", approve: "needs approval" }[by] ?? `for ${by}`) : reason, "warn")),
     h("div.row.muted.small", h("span", "Asked ", when(approval.time)), expires && h("span", "Expires ", when(expires)), more),
     reason === "outcome_unknown" && notice("warn", "This call was cut off, and may have had its effect. Check before you run it again."),
     reason !== "question" && given && code(given),

@@ -85,7 +85,7 @@ function standUp(rows, broadest) {
 const box = (node, { x, y }) =>
   svg("g.node", { transform: `translate(${x} ${y})`, "data-name": node.id }, svg("title", `${node.id}: ${node.detail}`),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 9 }), svg("circle", { cx: 15, cy: HEIGHT / 2, r: 4 }),
-    svg("text.name", { x: 27, y: 20 }, cut(node.id)), svg("text.detail", { x: 27, y: 35 }, cut(node.detail)));
+    svg("text.name", { x: 27, y: 20 }, cut(node.id.split(".")[0])), svg("text.detail", { x: 27, y: 35 }, cut(node.detail)));
 
 function downward(from, to) {
   const [x1, y1, x2, y2] = [from.x + WIDTH / 2, from.y + HEIGHT, to.x + WIDTH / 2, to.y];

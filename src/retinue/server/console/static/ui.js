@@ -46,7 +46,7 @@ export const toneOf = (status) => Object.keys(TONES).find((tone) => TONES[tone].
 export const badge = (status, tone = toneOf(status)) => h("span.badge", { class: tone }, sentence(status));
 export const tag = (text) => h("span.tag", text);
 
-export const notice = (tone, ...children) => h("div.notice", { class: tone, role: tone === "bad" ? "alert" : null }, icon("alert"), h("div", children));
+export const notice = (tone, ...children) => h("div.notice", { class: tone, role: tone === "bad" ? "alert" : null }, icon(tone === "good" ? "check" : "alert"), h("div", children));
 
 /** What is shown instead of nothing. It says what to do next. */
 export const empty = (symbol, title, advice, ...actions) =>
@@ -114,6 +114,6 @@ export const copyButton = (text, label = "Copy") =>
 
 export function toast(message, tone = "good") {
   const element = h("div.toast", { class: tone }, icon(tone === "bad" ? "alert" : "check"), message);
-  document.querySelector(".toasts").append(element);
+  fill(document.querySelector(".toasts"), element);
   setTimeout(() => element.remove(), tone === "bad" ? 8000 : 3000);
 }
