@@ -119,6 +119,25 @@ async def test_nested_call_is_approved_edited_or_denied_from_the_inbox(make, ser
     assert ends == ["run.completed"] * 4 and sorted(log) == [("refund", 2), ("refund", 5)]
 
 
+async def test_long_number_and_typed_answer_survive_the_inbox(make, serve, console, provider):
+    log, number = [], 1234567890123456789
+    provider.script(solo=once([call("refund", value=number), call("ask_user", question="Which city?")]))
+    admin = await serve(await make(agent("solo", tools=[recorder("refund", log, approval=True), ask_user])))
+    run = await admin.run("solo")
+    ui = await console(admin, "approvals")
+
+    await ui.sees(str(number))
+    await ui.field("Which city?").fill("Lisbon")
+    await ui.button("Edit").click()
+    await ui.button("Approve").click()
+    await expect(ui.page.get_by_role("article")).to_have_count(1)
+    await expect(ui.field("Which city?")).to_have_value("Lisbon")
+    await ui.button("Answer").click()
+
+    await admin.get(f"/v1/runs/{run['id']}/events?until=end")
+    assert log == [("refund", number)]
+
+
 async def test_operator_switches_tenants_and_a_tenant_sees_its_own(make, serve, console, provider):
     provider.script(clerk=once(call("refund")))
     admin = await serve(await make(agent("clerk", tools=[recorder("refund", [], approval=True)]), tenants=TENANTS))

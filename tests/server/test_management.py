@@ -192,3 +192,9 @@ async def test_key_does_not_outlast_the_one_that_made_it(admin):
 
     assert made == [(await admin.get(f"/v1/keys/{(await brief.get('/v1/me')).json['key']}")).json["expires"]] * 2
     assert (await brief.post(f"/v1/keys/{lasting['id']}/rotate")).status == 403
+
+
+async def test_put_from_a_version_that_is_out_of_date_is_refused(admin):
+    answers = [await admin.put(f"/v1/tenants/new?ifVersion={n}", {"title": str(i)}) for i, n in enumerate((0, 0, 1, 1))]
+
+    assert [answer.status for answer in answers] == [200, 409, 200, 409]

@@ -45,6 +45,13 @@ class Definitions:
             return replace(found, definition=_masked(kind, found.definition))
         raise NotFound(f"there is no {name!r:.60} among the {kind}.")
 
+    async def check_version(self, kind: str, name: str, expected: int) -> None:
+        for found in await self._catalog.current(self._kind(kind), tenant=self._tenant, name=name):
+            if not expected:
+                raise Conflict(f'there is already one named "{name}". Choose another name, or edit that one.')
+            if found.version != expected:
+                raise Conflict(f"somebody saved version {found.version} meanwhile. Copy what you need, and reload.")
+
     async def history(self, kind: str, name: str) -> list[Entry]:
         versions = await self._catalog.history(self._kind(kind), name, tenant=self._tenant)
         return [replace(entry, body=entry.body and _masked(kind, entry.body)) for entry in versions]

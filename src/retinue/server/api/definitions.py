@@ -19,6 +19,12 @@ class Applying(OfTenant, kw_only=True):
     dry_run: Annotated[bool, Meta(description="Only say what would change.")] = False
 
 
+class Putting(Applying, kw_only=True):
+    if_version: Annotated[Seq | None, Meta(description="Only if that is its version. With 0, only if it is new.")] = (
+        None
+    )
+
+
 class Rollback(Body, kw_only=True):
     to: Annotated[Seq | None, Meta(description="A version. By default, the one before.")] = None
 
@@ -73,8 +79,11 @@ def _add(kind: str, path: str, noun: str, scope: str) -> None:
         return await Definitions(call.access, query.tenant).get(kind, name)
 
     @route("PUT", "/{name}", "put_{}", "Create or replace one {}.")
-    async def put(call: Call, name: str, query: Applying, body: dict[str, Any]) -> Change:
-        changes = await Definitions(call.access, query.tenant).apply({kind: {name: body}}, dry_run=query.dry_run)
+    async def put(call: Call, name: str, query: Putting, body: dict[str, Any]) -> Change:
+        definitions = Definitions(call.access, query.tenant)
+        if query.if_version is not None:
+            await definitions.check_version(kind, name, query.if_version)
+        changes = await definitions.apply({kind: {name: body}}, dry_run=query.dry_run)
         return next(change for change in changes if change.kind == kind)
 
     @route("DELETE", "/{name}", "remove_{}", "Remove one {}. Its versions stay.")

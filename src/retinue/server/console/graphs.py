@@ -2,7 +2,7 @@
 
 from retinue.errors import NotFound
 from retinue.runtime.access import READS
-from retinue.runtime.diagram import Graph, graph_of
+from retinue.runtime.diagram import Box, Graph, graph_of
 from retinue.server.bodies import OfTenant
 from retinue.server.routing import Call, Routes
 
@@ -17,4 +17,7 @@ async def get_graph(call: Call, target: str, query: OfTenant) -> Graph:
     own = await call.app.catalog.current("agents", tenant=tenant, name=target) if access.principal.has("manage") else []
     if target not in roster.agents or not (access.principal.is_operator or roster.agents[target].public or own):
         raise NotFound(f"there is no agent, team or workflow {target!r:.60} to draw.")
-    return graph_of(roster, target)
+    graph = graph_of(roster, target)
+    if access.principal.is_end_user:
+        graph.nodes = [Box(box.id, "") for box in graph.nodes]
+    return graph

@@ -22,6 +22,12 @@ export class ApiError extends Error {
   }
 }
 
+/** JSON, in which an integer that a number cannot hold stays as it was written, and is written back so. */
+export function parse(text) {
+  const exact = (_, value, { source }) => (Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value);
+  return JSON.parse(text, /\d{16}/.test(text) && JSON.rawJSON ? exact : undefined);
+}
+
 /** A path, with each value escaped: path`v1/runs/${id}`. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
@@ -44,7 +50,7 @@ async function send(method, address, { body, query, signal } = {}) {
 
 const json = async (...request) => {
   const response = await send(...request);
-  return response.status === 204 ? null : response.json();
+  return response.status === 204 ? null : parse(await response.text());
 };
 
 export const get = (address, query, signal) => json("GET", address, { query, signal });
@@ -71,7 +77,7 @@ export async function* stream(method, address, options) {
   for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
-    const batch = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
+    const batch = lines.filter((line) => line.startsWith("data: ")).map((line) => parse(line.slice(6)));
     const cut = batch.length && !batch.at(-1).type && batch.pop();
     if (batch.length) yield batch;
     if (cut) throw new ApiError(cut.error.code === "not_found" ? 404 : 503, cut.error);

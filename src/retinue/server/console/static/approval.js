@@ -3,7 +3,7 @@
 import { path, post, session } from "./api.js";
 import { h, icon } from "./dom.js";
 import { when } from "./format.js";
-import { ask, field, form, input, parseJson, submitButton, textarea } from "./forms.js";
+import { ask, field, form, input, keepDraft, parseJson, submitButton, textarea } from "./forms.js";
 import { badge, button, code, notice, toast } from "./ui.js";
 
 /** `approval` is from the API's list, or an approval.requested event. `more` goes beside its time. */
@@ -26,7 +26,8 @@ export function approvalCard(approval, onDecided = () => {}, more = null) {
     const typed = given?.schema && given.schema.type !== "string" && !given.schema.enum?.every((each) => typeof each === "string");
     const hint = given?.schema && `It has to fit ${JSON.stringify(given.schema)}`;
     const answer = ({ text }) => decide({ approved: true, answer: typed ? parseJson(text, "The answer") : text }, "Answered.");
-    return form(answer, field(given?.question ?? "Answer", input("text", { required: true }), hint), [button("Decline", deny), submitButton("Answer")]);
+    const asked = field(given?.question ?? "Answer", input("text", { required: true }), hint);
+    return keepDraft(approval.approvalId, form(answer, asked, [button("Decline", deny), submitButton("Answer")]));
   }
   const actions = () =>
     h("div.row.end", button("Deny", deny), given && button("Edit", edit), button(reason === "outcome_unknown" ? "Run again" : "Approve", () => decide({ approved: true }, "Approved."), { kind: "primary", symbol: "check" }));

@@ -1,5 +1,6 @@
 // Fields, forms and dialogs.
 
+import { parse } from "./api.js";
 import { fill, h, newId } from "./dom.js";
 import { button, code, copyButton, notice } from "./ui.js";
 
@@ -22,7 +23,7 @@ export const select = (name, options, attributes) =>
 
 export function parseJson(text, what) {
   try {
-    return JSON.parse(text);
+    return parse(text);
   } catch (error) {
     throw new Error(`${what} is not valid JSON: ${error.message}`);
   }
@@ -46,6 +47,18 @@ export function form(submit, fields, actions) {
     }
   }
   const element = h("form.stack", { onsubmit }, fields, problem, h("div.row.end", actions));
+  return element;
+}
+
+const drafts = new Map();
+
+/** What is typed into the form is there again when a form of that key is next drawn, unless it was submitted. */
+export function keepDraft(key, element) {
+  for (const [name, value] of drafts.get(key) ?? []) if (element.elements[name]) element.elements[name].value = value;
+  element.addEventListener("input", ({ target }) => {
+    if (target.type !== "checkbox") drafts.set(key, new Map(drafts.get(key)).set(target.name, target.value));
+  });
+  element.addEventListener("submit", () => drafts.delete(key));
   return element;
 }
 

@@ -52,7 +52,7 @@ async function edit(plan) {
   ];
   const saved = await ask(plan ? `Edit ${plan.name}` : "New plan", fields, plan ? "Save" : "Create", (values) => {
     const grants = Object.fromEntries(GRANTS.map((key) => [key, values[key]?.split(/[\s,]+/).filter(Boolean)]));
-    return store("plans", plan?.name ?? values.name.trim(), { ...before, ...grants, ...readBounds(values, before) }, !plan);
+    return store("plans", plan?.name ?? values.name.trim(), { ...before, ...grants, ...readBounds(values, before) }, plan);
   });
   if (saved) toast("The plan is saved."), refresh();
 }

@@ -53,7 +53,7 @@ async function edit(plans, tenant) {
   const saved = await ask(tenant ? `Edit ${tenant.name}` : "New tenant", fields, tenant ? "Save" : "Create", (values) => {
     const typed = { title: values.title, plan: values.plan, instructions: values.instructions, billing_day: Number(values.billing_day) };
     const own = Object.fromEntries(Object.entries(typed).map(([key, value]) => [key, value || undefined]));
-    return store("tenants", tenant?.name ?? values.name.trim(), { ...before, ...own, ...readBounds(values, before) }, !tenant);
+    return store("tenants", tenant?.name ?? values.name.trim(), { ...before, ...own, ...readBounds(values, before) }, tenant);
   });
   if (saved) changed(tenant ? "The tenant is saved." : "The tenant is created. Give it a key next.");
 }

@@ -1,6 +1,6 @@
 // Reading and storing definitions. An item is {tenant, kind, name, version, definition}; the file's have no version.
 
-import { all, get, path, post, put, session } from "../../api.js";
+import { all, get, parse, path, post, put, session } from "../../api.js";
 import { link, refresh, toast } from "../../ui.js";
 
 export const KINDS = {
@@ -43,10 +43,9 @@ export function announce({ action, version }) {
 
 /** Stores what `change` makes of a copy of the definition. */
 export async function save(item, change) {
-  const definition = structuredClone(item.definition);
+  const definition = parse(JSON.stringify(item.definition));
   change(definition);
-  await checkFresh(item);
-  announce(await put(apiPath(item), definition, { tenant: item.tenant }));
+  announce(await put(apiPath(item), definition, { tenant: item.tenant, ifVersion: item.version }));
 }
 
 export async function create(item, definition) {

@@ -8,6 +8,7 @@ import { announce, checkFresh, isEditable, yamlPath } from "./data.js";
 const PAUSE_MS = 350;
 /** Unsaved text outlives a visit to another page. Each is {text, version}, the version that it was begun from. */
 const drafts = new Map();
+addEventListener("beforeunload", (event) => drafts.size && event.preventDefault());
 
 export async function yamlEditor(item, signal) {
   const { tenant, version } = item;
@@ -78,7 +79,6 @@ export async function yamlEditor(item, signal) {
   const discard = button("Discard changes", () => ((area.value = stored), oninput()));
 
   signal.addEventListener("abort", () => clearTimeout(timer));
-  addEventListener("beforeunload", (event) => drafts.has(key) && event.preventDefault(), { signal });
   if (drafts.has(key)) oninput();
   else if (editable) report({ change: { action: "unchanged" } });
   else number(), fill(status, h("span.plain", "Read-only."));

@@ -1,7 +1,7 @@
 // The form for a definition's main keys. The rest are edited as YAML, and saving here leaves them alone.
 
 import { h, newId } from "../../dom.js";
-import { checkbox, field, form, input, select, submitButton, textarea } from "../../forms.js";
+import { checkbox, field, form, input, keepDraft, select, submitButton, textarea } from "../../forms.js";
 import { asText } from "../../format.js";
 import { code, facts, tag } from "../../ui.js";
 import { assign, isEditable, save } from "./data.js";
@@ -68,5 +68,5 @@ export function settingsCard(item, choices) {
       if (kind !== "agents") return;
       assign(next, { ...Object.fromEntries(LISTS.map((key) => [key, data.getAll(key)])), memory: memory ? (next.memory ?? true) : null });
     });
-  return section("Settings", null, form(submit, fields, submitButton("Save")));
+  return section("Settings", null, keepDraft(`${item.tenant}/${kind}/${item.name}`, form(submit, fields, submitButton("Save"))));
 }

@@ -100,7 +100,12 @@ export function editStep(item, choices, existing) {
   const kinds = bodies(item, choices, step, others);
   const value = kindOf(step) ?? "agent";
   const body = h("div.stack", kinds[value].fields());
-  const onchange = ({ target }) => fill(body, kinds[target.value].fields());
+  function onchange({ target }) {
+    const prompt = () => body.querySelector("[name=prompt]");
+    const typed = prompt()?.value;
+    fill(body, kinds[target.value].fields());
+    if (typed && prompt()) prompt().value = typed;
+  }
   const fields = [
     pair(nameField({ value: existing, readonly: Boolean(existing) }),
       field("Kind", select("kind", Object.entries(STEP_KINDS), { value, onchange }))),

@@ -14,11 +14,7 @@ export const viewButton = ({ name, definition }) =>
   rowButton("View", name, () => void dialog(name, () =>
     h("div.stack", notice("plain", "This is defined in the app's own file. Change it there, and restart."), code(definition))));
 
-/** A PUT replaces, so a new one first makes sure that its name is free. */
-export async function store(kind, name, definition, isNew) {
-  const address = path`v1/${kind}/${name}`;
-  if (isNew && (await put(address, definition, { dryRun: true })).action !== "created") {
-    throw new Error(`There is already one named “${name}”. Choose another name, or edit that one.`);
-  }
-  await put(address, definition);
+/** A PUT replaces, so it names the version that it was made from. */
+export async function store(kind, name, definition, current) {
+  await put(path`v1/${kind}/${name}`, definition, { ifVersion: current?.version ?? 0 });
 }

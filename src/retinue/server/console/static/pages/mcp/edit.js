@@ -45,9 +45,7 @@ export async function editServer(current) {
     const approval = { true: true, false: false, rule: old.approval }[values.approval];
     const agents = values.agents.split(/[\s,]+/).filter(Boolean);
     const body = { ...old, title, url, agents, approval, headers: parseHeaders(values.headers) }; // What has no field is kept.
-    // A PUT replaces, which somebody who is adding does not mean.
-    if (!current && (await put(address, body, { dryRun: true })).action !== "created") throw new Error(`There is already a server named ${name}.`);
-    return put(address, body);
+    return put(address, body, { ifVersion: current?.version ?? 0 });
   }
   const change = await ask(current ? `Edit ${current.name}` : "Add an MCP server", fields, current ? "Save" : "Add", submit);
   if (!change) return;
