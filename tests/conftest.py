@@ -1,5 +1,7 @@
+import os
 import signal
 from contextlib import AsyncExitStack
+from uuid import uuid4
 
 import pytest
 from hypothesis import settings
@@ -7,8 +9,11 @@ from hypothesis import settings
 from retinue import Retinue
 from retinue.server import Server
 from retinue.testing import FakeClock, override
+from tests.support.postgres import PostgresServer, find_postgres
 from tests.support.provider import StrictProvider
 from tests.support.served import on_a_port
+
+ON_BOTH = {"store", "runtime", "memory", "server", "schedules", "connectors"}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,7 +22,28 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("RETINUE_DB", raising=False)
+    for name in ("RETINUE_DB", "RETINUE_DB_MIGRATE", "RETINUE_SECRET_KEY"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A throwaway server."""
+    if not find_postgres():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "needs PostgreSQL with pgvector: see tests/support/postgres.py"
+        )
+    with PostgresServer(durable=False) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def database(request, own_folder, monkeypatch):
+    """Which one the test's apps and commands use. On PostgreSQL, each test has a schema of its own."""
+    if (name := getattr(request, "param", "sqlite")) == "postgres":
+        monkeypatch.setenv("RETINUE_DB", f"{request.getfixturevalue('postgres').url}?schema=t{uuid4().hex}")
+        monkeypatch.setenv("RETINUE_SECRET_KEY", uuid4().hex)
+    return name
 
 
 @pytest.fixture
@@ -32,6 +58,12 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_generate_tests(metafunc):
+    test, stores = metafunc.definition, {"make", "project", "connect"}.intersection(metafunc.fixturenames)
+    on_postgres = pytest.param("postgres", marks=pytest.mark.postgres)
+    if test.get_closest_marker("postgres_only"):
+        metafunc.parametrize("database", [on_postgres], indirect=True)
+    elif stores and test.path.parent.name in ON_BOTH and not test.get_closest_marker("sqlite_only"):
+        metafunc.parametrize("database", ["sqlite", on_postgres], indirect=True)
     if metafunc.definition.get_closest_marker("every_api") and "api" in metafunc.fixturenames:
         metafunc.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
 

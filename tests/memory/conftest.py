@@ -1,10 +1,11 @@
+import os
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 
 import pytest
 
 from retinue.memory import Memory
-from retinue.store.sqlite import SQLite
+from retinue.store.database import database_at
 from tests.memory.embedders import WordEmbedder
 
 
@@ -18,7 +19,7 @@ async def connect():
     async with AsyncExitStack() as stack:
 
         async def open_memory(embedder=None):
-            db = SQLite("store/retinue.db")
+            db = database_at(os.environ.get("RETINUE_DB", "store/retinue.db"))
             await db.open()
             stack.push_async_callback(db.close)
             memory = Memory(db, embedder or WordEmbedder(), tenant_name, lambda: datetime(2026, 1, 1, tzinfo=UTC))

@@ -8,6 +8,7 @@ import typer
 from retinue.cli import (
     catalog,
     connector,
+    db,
     deciding,
     key,
     kill_switch,
@@ -33,7 +34,7 @@ cli = typer.Typer(
 )
 for commands in (project.commands, running.commands, deciding.commands, catalog.top, serving.commands):
     cli.add_typer(commands)
-for group in (runs, tenant, key, kill_switch, catalog, mcp, memory, connector, schedule):
+for group in (runs, tenant, key, kill_switch, catalog, mcp, memory, connector, schedule, db):
     cli.add_typer(group.commands, name=group.__name__.rpartition(".")[2].replace("_", "-"))
 for noun, each in targets.groups.items():
     cli.add_typer(each, name=noun)

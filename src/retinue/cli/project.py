@@ -1,6 +1,5 @@
 """`retinue init` and `retinue check`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,7 @@ from retinue.errors import InputError
 from retinue.kernel.messages import as_text
 from retinue.runtime.app import Retinue
 from retinue.runtime.preview import Preview
-from retinue.store.sqlite import DEFAULT_PATH
+from retinue.store.database import location_of
 
 commands = typer.Typer()
 FIRST_COMMAND = 'retinue run assistant "What day of the week is 2031-03-14?"'
@@ -97,7 +96,7 @@ def check(
 
 
 def _check_waiting(app: Retinue, json: bool) -> Exit:
-    location = os.fspath(app.db or os.environ.get("RETINUE_DB") or DEFAULT_PATH)
+    location = location_of(app.db)
     if not ("://" in location or Path(location).expanduser().exists()):  # Or a wrong path would pass any deploy.
         raise InputError("there is no store to check. Run this in the server's folder, or set RETINUE_DB.")
     catalog = app.host.rosters.base  # Opening the app would prune the store, by a retention that is not yet deployed.

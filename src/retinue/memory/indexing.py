@@ -13,7 +13,7 @@ import msgspec
 from retinue.errors import NotFound
 from retinue.memory.documents import Unreadable, load, passages
 from retinue.store import memories
-from retinue.store.sqlite import SQLite
+from retinue.store.database import Database
 
 if TYPE_CHECKING:
     from retinue.memory.vectors import Vectors
@@ -35,7 +35,7 @@ class IndexReport(msgspec.Struct):
 
 
 async def index(
-    db: SQLite, vectors: "Vectors", given: Path, tenant: str, agent: str | None, now: Callable[[], datetime]
+    db: Database, vectors: "Vectors", given: Path, tenant: str, agent: str | None, now: Callable[[], datetime]
 ) -> IndexReport:
     root, report = given.expanduser().resolve(), IndexReport()
     indexed = await db.read(memories.files(tenant, agent))

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from retinue.definitions.base import label
-from retinue.errors import InputError, MissingExtra
+from retinue.errors import InputError, MissingExtra, NotReady
 from retinue.memory.embedder import Embedder
 from retinue.memory.indexing import IndexReport, index
 from retinue.store import memories
+from retinue.store.database import Database
 from retinue.store.memories import Entry, Scope
-from retinue.store.sqlite import SQLite
 
 if TYPE_CHECKING:
     from retinue.memory.vectors import Vectors
@@ -31,7 +31,7 @@ MAX_LIMIT = 1000
 class Memory:
     def __init__(
         self,
-        db: SQLite,
+        db: Database,
         embedder: Embedder,
         tenant_name: Callable[[str | None], Awaitable[str]],
         now: Callable[[], datetime],
@@ -82,13 +82,12 @@ class Memory:
             return []
         from retinue.memory.ranking import COMMON, rank, words_of
 
+        holding = memories.holding if self._db.dialect == "sqlite" else memories.holding_on_postgres
         (asked,), holders = await asyncio.gather(
-            vectors.drafts([(query, None)]), self._db.read(memories.holding(scopes, words_of(query), COMMON))
+            vectors.drafts([(query, None)]), self._db.read(holding(scopes, words_of(query), COMMON))
         )
-        shelves = [await vectors.of(row, asked.model) for row in scopes]
-        vectors.trim(spare=len(scopes))
-        blocks = [block for blocks, _ in shelves for block in blocks]
-        size, wanted = sum(row.size for row in scopes), limit + sum(deleted for _, deleted in shelves)
+        blocks, deleted = await vectors.candidates(scopes, asked, holders, limit)
+        size, wanted = sum(row.size for row in scopes), limit + deleted
         scores = await asyncio.to_thread(rank, blocks, asked.vector, holders, size, self._embedder.floor, wanted)
         found = await self._db.read(memories.by_key(tenant, [*scores]))
         return [replace(found[key], score=round(score, 4)) for key, score in scores.items() if key in found][:limit]
@@ -155,6 +154,9 @@ class Memory:
             from retinue.memory.vectors import Vectors
         except ModuleNotFoundError:
             raise MissingExtra("Memory", "memory") from None
+        if not getattr(self._db, "has_vectors", True):
+            how = 'Run CREATE EXTENSION vector there, and then "retinue db migrate".'
+            raise NotReady(f"memory on {self._db.location} needs pgvector 0.7 or later. {how}")
         return Vectors(self._db, self._embedder)
 
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from retinue.errors import ModelError
 from retinue.memory.embedder import Embedder
 from retinue.store import memories
+from retinue.store.database import Database
 from retinue.store.memories import Draft, ScopeRow
-from retinue.store.sqlite import SQLite
 
 CACHE_BYTES = 256 * 2**20
 BATCH = 32
@@ -44,7 +44,7 @@ class _Shelf:
 
 
 class Vectors:
-    def __init__(self, db: SQLite, embedder: Embedder) -> None:
+    def __init__(self, db: Database, embedder: Embedder) -> None:
         self._db, self._embedder = db, embedder
         self._shelves: OrderedDict[tuple[int, str], _Shelf] = OrderedDict()
         self._bytes = 0
@@ -66,6 +66,21 @@ class Vectors:
                 Draft(*piece, model, row.tobytes()) for piece, row in zip(batch, matrix.astype(STORED), strict=True)
             ]
         return drafts
+
+    async def candidates(
+        self, scopes: Sequence[ScopeRow], asked: Draft, holders: Sequence[list[int]], limit: int
+    ) -> tuple[list[Block], int]:
+        """Vectors among which the best so many entries must be, and how many of them are of deleted ones."""
+        if self._db.dialect == "sqlite":
+            shelves = [await self.of(row, asked.model) for row in scopes]
+            self.trim(spare=len(scopes))
+            return [block for blocks, _ in shelves for block in blocks], sum(deleted for _, deleted in shelves)
+        while stale := await self._db.read(memories.of_other_models(scopes, asked.model, BATCH)):
+            await self._embed_again(stale, asked.model)
+        shelf, held = _Shelf(), sorted({key for keys in holders for key in keys})
+        if rows := await self._db.read(memories.nearest(scopes, asked, held, limit)):
+            shelf.add(dict(rows))
+        return shelf.blocks, 0
 
     async def of(self, scope: ScopeRow, model: str) -> tuple[list[Block], int]:
         """All of a scope's vectors, and how many more there are, of entries that were deleted."""
@@ -97,11 +112,13 @@ class Vectors:
                 return
             stale = [key for key, value in found.items() if isinstance(value, str)]
             for start in range(0, len(stale), BATCH):  # Stored batch by batch, so that an interruption loses little.
-                keys = stale[start : start + BATCH]
-                drafts = await self.drafts([(found[key], None) for key in keys])
-                if drafts[0].model != model:
-                    raise ModelError(f"{self._embedder.name} changed the length of its vectors during a search.")
-                fresh = {key: draft.vector for key, draft in zip(keys, drafts, strict=True)}
-                await self._db.write(memories.set_vectors(model, fresh))
-                found |= fresh
+                found |= await self._embed_again({key: found[key] for key in stale[start : start + BATCH]}, model)
             shelf.add(found)
+
+    async def _embed_again(self, texts: dict[int, str], model: str) -> dict[int, bytes]:
+        drafts = await self.drafts([(text, None) for text in texts.values()])
+        if drafts[0].model != model:
+            raise ModelError(f"{self._embedder.name} changed the length of its vectors during a search.")
+        fresh = {key: draft.vector for key, draft in zip(texts, drafts, strict=True)}
+        await self._db.write(memories.set_vectors(model, fresh))
+        return fresh

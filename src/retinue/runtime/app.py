@@ -41,10 +41,10 @@ from retinue.runtime.schedules import Schedules
 from retinue.runtime.secrets import Secrets, gather
 from retinue.runtime.stored import Applicable, Change, StoredCatalog
 from retinue.runtime.usage import Per, UsageRow
-from retinue.runtime.worker import SLOTS, TENANT_SLOTS, Duty, Worker
+from retinue.runtime.worker import SLOTS, TENANT_SLOTS, Duty, Worker, worker_for
 from retinue.store import mail, runs, switches
+from retinue.store.database import database_at
 from retinue.store.runs import RunInfo
-from retinue.store.sqlite import DEFAULT_PATH, MEMORY, SQLite
 from retinue.store.switches import Kind, Switch
 
 if TYPE_CHECKING:
@@ -128,12 +128,7 @@ class Retinue:
         host = self.host
         if host.store:
             raise InputError("the app is already open.")
-        location = os.fspath(self.db or os.environ.get("RETINUE_DB") or DEFAULT_PATH)
-        if "://" in location:
-            raise InputError(
-                f'the store is the path of a SQLite file or ":memory:", not a {location.split(":")[0]} URL.'
-            )
-        db = SQLite(location if location == MEMORY else str(Path(location).expanduser().absolute()))
+        db = database_at(self.db)
         await db.open()
         async with AsyncExitStack() as exits:
             exits.push_async_callback(db.close)
@@ -168,7 +163,7 @@ class Retinue:
         """Inside `async with`, drives submitted runs and those of dead workers. Leaving it drains the app."""
         duties: list[Duty] = [self.host.start_local_models, partial(retention.scrub_if_needed, self.host)]
         duties += [*self.connectors.duties(), *self.schedules.duties()]
-        return Worker(self.host, duties, self.drain, slots, tenant_slots)
+        return worker_for(self.db)(self.host, duties, self.drain, slots, tenant_slots)
 
     async def submit(
         self, target: str, input: str = "", *, idempotency_key: str | None = None, **options: Unpack[RunOptions]

@@ -18,8 +18,8 @@ from retinue.runtime.host import Host
 from retinue.runtime.stage import empty_stage
 from retinue.store import blobs, copies, entries, memories, removal, runs
 from retinue.store.copies import Copy
+from retinue.store.migrations import FORMAT
 from retinue.store.sql import Transaction
-from retinue.store.sqlite import FORMAT
 
 KIND = "retinue.runs"
 ARRIVED = "it was imported. Make sure that the original has stopped, then resume it."

@@ -2,48 +2,71 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from weakref import WeakSet, WeakValueDictionary
 
 from retinue.errors import StoreError
+from retinue.runtime.feed import Feed
 from retinue.runtime.outcomes import Outcome
 from retinue.store import runs
+from retinue.store.database import Database
 from retinue.store.runs import Mark
-from retinue.store.sqlite import SQLite
 
 if TYPE_CHECKING:
-    from retinue.runtime.driver import Driver
+    from retinue.runtime.relay import Relay
 
 POLL_SECONDS = 0.05
 SWEEP_SECONDS = 1.0
 """A lease runs out without a write, so now and then we look regardless."""
 
 
+class Source(Protocol):
+    """A drive, in this process or another."""
+
+    published: int
+    only_mail: bool
+    feeds: list[Feed]
+
+    def subscribe(self, feed: Feed) -> None: ...
+
+
 class Reader(Protocol):
+    run_id: str
     asleep_at: tuple[int, Mark] | None
     """The run's key, and how it stood when the reader found nothing more to read."""
 
-    def attach(self, driver: "Driver") -> None: ...
+    def attach(self, driver: Source) -> None: ...
 
     def poke(self) -> None: ...
 
 
 class Bulletin:
-    def __init__(self, db: SQLite) -> None:
+    def __init__(self, db: Database, drives: Mapping[str, Source]) -> None:
         self._db = db
         self._readers: WeakValueDictionary[str, WeakSet[Reader]] = WeakValueDictionary()
         self._listeners: list[Callable[[], None]] = []
         self._polling: asyncio.Task[None] | None = None
         self.counters: list[Callable[[Outcome], None]] = []
         """Each is told of every drive that ends in this process."""
+        self.relay: Relay | None = None
+        if db.dialect == "postgres":
+            from retinue.runtime import relay
+
+            self.relay = relay.Relay(cast(Any, db), drives, self._tell_listeners)
 
     def enrol(self, run_id: str, reader: Reader) -> object:
         """The reader stays enrolled for as long as it keeps what this returns."""
         readers = self._readers.setdefault(run_id, WeakSet())
         readers.add(reader)
+        if self.relay:
+            self.relay.want(reader)
         return readers
+
+    def withdraw(self, reader: Reader) -> None:
+        if self.relay:
+            self.relay.forget(reader)
 
     def listen(self, listener: Callable[[], None]) -> Callable[[], None]:
         """Has it called whenever there may be new work. Returns the way to stop that."""
@@ -51,12 +74,19 @@ class Bulletin:
         self.keep_polling()
         return lambda: self._listeners.remove(listener)
 
-    def driving(self, run_id: str, driver: "Driver") -> None:
+    def driving(self, run_id: str, driver: Source) -> None:
         if self._readers:
             for reader in self._readers.get(run_id, ()):
                 reader.attach(driver)
+        if self.relay:
+            self.relay.driving(run_id, driver)
 
     def work_is_due(self) -> None:
+        self._tell_listeners()
+        if self.relay:
+            self.relay.work_is_due()
+
+    def _tell_listeners(self) -> None:
         for listener in self._listeners:
             listener()
 
@@ -69,6 +99,8 @@ class Bulletin:
             self._polling = asyncio.create_task(self._poll())
 
     def close(self) -> None:
+        if self.relay:
+            self.relay.close()
         if self._polling:
             self._polling.cancel()
 
@@ -83,7 +115,7 @@ class Bulletin:
                 was, version = version, await self._db.version()
                 if version != was or time.monotonic() > swept + SWEEP_SECONDS:
                     swept = time.monotonic()
-                    self.work_is_due()
+                    self._tell_listeners()
                     await self._wake_readers()
 
     async def _wake_readers(self) -> None:

@@ -1,6 +1,7 @@
 """How a run gets a driver: when it is new, when it is resumed, and when somebody has a word for it."""
 
 import asyncio
+import time
 from functools import partial
 
 from retinue.definitions.limits import Caps
@@ -26,7 +27,7 @@ from retinue.store.appends import Opening
 from retinue.store.leases import Lease
 from retinue.store.requests import Request
 from retinue.store.runs import RunRow
-from retinue.store.sql import Transaction
+from retinue.store.sql import Transaction, lock, lock_run
 from retinue.tools.files import unpack
 
 POLL_SECONDS = 0.05
@@ -158,7 +159,8 @@ async def take_due(host: Host, row: RunRow, halt: Stop | None = None) -> Driver 
 
 
 def _lease_if_due(row: RunRow) -> Transaction[tuple[Lease, due.Orders] | None]:
-    orders = yield from due.orders(row.key)
+    yield lock_run(row.key)
+    orders = yield from due.orders(row.key, time.time())
     lease = None if orders is None else (yield from leases.acquire(row))
     return (lease, orders) if lease and orders else None
 
@@ -224,6 +226,7 @@ async def send(host: Host, row: RunRow, letter: mail.Letter, request: Request | 
 
 def _post(key: int, letter: mail.Letter, request: Request | None) -> Transaction[int | None]:
     if request:
+        yield lock("request", request.id)
         yield from requests.refuse_repeat(request)
     if (letter_id := (yield from mail.post(key, letter))) is not None and request:
         yield from requests.remember(request, key)

@@ -1,5 +1,6 @@
 """What all the runs of an open app share."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
@@ -20,12 +21,13 @@ from retinue.runtime.rosters import Rosters
 from retinue.runtime.secrets import Redactor, Secrets, SecretSource
 from retinue.runtime.vault import Vault
 from retinue.store import entries, provider_keys, switches
+from retinue.store.database import Database
 from retinue.store.entries import Entry, Stamp
 from retinue.store.keys import Key
 from retinue.store.leases import Keeper
 from retinue.store.provider_keys import Sealed
 from retinue.store.sql import Transaction
-from retinue.store.sqlite import MEMORY, SQLite
+from retinue.store.sqlite import MEMORY
 from retinue.store.switches import Switch
 
 if TYPE_CHECKING:
@@ -59,15 +61,15 @@ class Host:
     """API keys, as they were a moment ago."""
     provider_keys: tuple[Stamp, Sealed] = field(default_factory=lambda: ((0, 0), {}))
     closing: bool = False
-    store: tuple[SQLite, Keeper, Bulletin] | None = None
+    store: tuple[Database, Keeper, Bulletin] | None = None
     worker: "Worker | None" = None
     remotes: "Remotes | None" = None
     _fresh_until: float = 0
 
-    def open(self, db: SQLite, exits: AsyncExitStack) -> None:
-        self.store = db, Keeper(db), Bulletin(db)
+    def open(self, db: Database, exits: AsyncExitStack) -> None:
+        self.store = db, Keeper(db), Bulletin(db, self.drivers)
         self.closing, self.switches, self.pasts, self._fresh_until, self.rosters.stamp = False, (0, []), {}, 0, None
-        self.provider_keys, self.keys_seen = ((0, 0), {}), {}
+        self.provider_keys, self.keys_seen, self._refreshing = ((0, 0), {}), {}, asyncio.Lock()
         exits.callback(setattr, self, "store", None)
         exits.push_async_callback(self._close)
 
@@ -87,7 +89,7 @@ class Host:
         return self.rosters.overlay.catalog
 
     @property
-    def db(self) -> SQLite:
+    def db(self) -> Database:
         return self._opened()[0]
 
     @property
@@ -98,7 +100,7 @@ class Host:
     def bulletin(self) -> Bulletin:
         return self._opened()[2]
 
-    def _opened(self) -> tuple[SQLite, Keeper, Bulletin]:
+    def _opened(self) -> tuple[Database, Keeper, Bulletin]:
         if self.store is None:
             raise InputError('the app is not open. Use it inside "async with app:".')
         return self.store
@@ -124,6 +126,8 @@ class Host:
 
     @cached_property
     def vault(self) -> Vault:
+        if self.db.dialect == "postgres":  # A file would not reach the other machines.
+            return Vault(None, lasting=True)
         return Vault(None if self.db.location == MEMORY else Path(f"{self.db.location}.key"))
 
     def refuse_if_closing(self) -> None:
@@ -141,11 +145,13 @@ class Host:
     async def refresh(self, *, now: bool = False) -> None:
         """Reads the stored definitions and provider keys, if the app is open and they may have changed."""
         if self.store and (now or time.monotonic() > self._fresh_until):
-            reading = self.db.read(self._latest(self.catalog.config.name, self.rosters.stamp))
-            (stamp, changed, whole), self.provider_keys = await reading
-            if stamp != self.rosters.stamp:
-                self.rosters.lay_over(changed, stamp, whole=whole)
-            self._fresh_until = time.monotonic() + CATALOG_SECONDS
+            async with self._refreshing:  # Or an older reading could be the last to arrive.
+                if now or time.monotonic() > self._fresh_until:
+                    reading = self.db.read(self._latest(self.catalog.config.name, self.rosters.stamp))
+                    (stamp, changed, whole), self.provider_keys = await reading
+                    if stamp != self.rosters.stamp:
+                        self.rosters.lay_over(changed, stamp, whole=whole)
+                    self._fresh_until = time.monotonic() + CATALOG_SECONDS
 
     def _latest(
         self, app: str, known: Stamp | None

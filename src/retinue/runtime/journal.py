@@ -10,16 +10,16 @@ from retinue.kernel.fold import apply, fold
 from retinue.kernel.state import Past, RunState, Status
 from retinue.store import appends, runs
 from retinue.store.appends import Append, Opening, Summary
+from retinue.store.database import Database
 from retinue.store.leases import Lease, expiry
 from retinue.store.ledger import Hold, Period
-from retinue.store.sqlite import SQLite
 
 RETRY_SECONDS = (0.05, 0.5, 2.0)
 _encode = msgspec.json.Encoder().encode
 
 
 class Journal:
-    def __init__(self, db: SQLite, lease: Lease, state: RunState, follows: int | None = None) -> None:
+    def __init__(self, db: Database, lease: Lease, state: RunState, follows: int | None = None) -> None:
         self.db, self.lease, self.state, self.follows = db, lease, state, follows
         self.opening: Opening | None = None
         """Set until a new run's first commit."""
@@ -31,7 +31,7 @@ class Journal:
         self._approvals = list(state.approvals)
 
     @classmethod
-    def begin(cls, db: SQLite, run_id: str, started: e.RunStarted, opening: Opening) -> "Journal":
+    def begin(cls, db: Database, run_id: str, started: e.RunStarted, opening: Opening) -> "Journal":
         body = _encode(started)
         started.run_id, started.seq = run_id, 1
         journal = cls(db, Lease(run_id, started.tenant, started.user or ""), fold([started]))
@@ -50,7 +50,7 @@ class Journal:
         """Stores the batch and returns it. Raises Declined if it was decided on stale news, or breaks the quota."""
         state, batch = self.state, self.batch
         append = Append(batch, self._bodies, seen, mail, release=release, blobs=dict(self.blobs))
-        append.in_conversation = state.started.conversation is not None
+        append.conversation = state.started.conversation
         if batch and (state.status != self._status or release):
             append.summary = Summary(state.status, state.reason, state.total)
         if self._approvals or state.approval_count:

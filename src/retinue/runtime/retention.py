@@ -23,7 +23,7 @@ async def prune(host: Host, seconds: float, app: str | None, tenant: str | None)
         count += await host.db.write(removal.prune(candidates[start : start + BATCH], cutoff))
     if count:
         pruned = audit.action(host, "runs.pruned", str(count), tenant)
-        await audit.write(host, removal.drop_unused(), pruned, every_app=True)
+        await audit.write(host, removal.drop_unused({row[1] for row in candidates}), pruned, every_app=True)
     return count
 
 

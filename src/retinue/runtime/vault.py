@@ -21,7 +21,8 @@ _NONCE = 12
 class Vault:
     """`purpose` says whose a secret is and what for. A secret that is copied to another row does not open there."""
 
-    def __init__(self, key_file: Path | None) -> None:
+    def __init__(self, key_file: Path | None, *, lasting: bool = False) -> None:
+        self._lasting = lasting
         self._file, self._ciphers = key_file, list["AESGCM"]()
 
     def seal(self, secret: str, purpose: str) -> bytes:
@@ -47,13 +48,13 @@ class Vault:
                 raise MissingExtra("Keeping a secret", "server") from None
             keys = (os.environ.get(VARIABLE) or self._from_file(create)).replace(",", " ").split()
             if any(len(key) < SHORTEST_KEY for key in keys) or (create and not keys):
-                raise RetinueError(f"{VARIABLE} must be {SHORTEST_KEY} random characters or more.")
+                raise RetinueError(f"{VARIABLE} must be set to {SHORTEST_KEY} random characters or more.")
             self._ciphers = [AESGCM(sha256(key.encode()).digest()) for key in keys]
         return self._ciphers
 
     def _from_file(self, create: bool) -> str:
-        if self._file is None:  # The store keeps nothing either.
-            return secrets.token_hex(32)
+        if self._file is None:  # A key for this process alone will do for a store that keeps nothing.
+            return "" if self._lasting else secrets.token_hex(32)
         if create and not self._file.exists():
             with NamedTemporaryFile("w", dir=self._file.parent) as draft, suppress(FileExistsError):
                 draft.write(secrets.token_hex(32) + "\n")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from retinue.errors import NotFound
 from retinue.kernel import events as e
 from retinue.kernel.projection import Audience, project
+from retinue.runtime.bulletin import Source
 from retinue.runtime.driver import Driver
 from retinue.runtime.feed import Feed
 from retinue.runtime.host import Host
@@ -41,7 +42,7 @@ class Watch:
     """The events after a seq, in batches: the stored ones, and then new ones, each once, whoever drives the run.
 
     It goes on until the run stops with nobody due to drive it, or until it ends, or until this process drains. Tokens
-    are among the events where this process is the driver. It listens from the moment that it is made.
+    are among the events, but on SQLite only where this process is the driver. It listens from when it is made.
     """
 
     def __init__(
@@ -53,14 +54,15 @@ class Watch:
         """It has read all that it was to read, and was not cut short by a drain."""
         self.asleep_at: tuple[int, Mark] | None = None
         self._host, self._audience, self._until = host, audience, until
-        self._next: tuple[Driver, Feed, int] | None = None
+        self._next: tuple[Source, Feed, int] | None = None
         self._poked = asyncio.Event()
         self._said: dict[str, tuple[int, int]] = {}
+        self._bulletin = host.bulletin
         self._enrolment = host.bulletin.enrol(run_id, self)
         if driver := host.drivers.get(run_id):
             self.attach(driver)
 
-    def attach(self, driver: Driver) -> None:
+    def attach(self, driver: Source) -> None:
         self._detach(self._next)
         driver.subscribe(feed := Feed(MOST_UNREAD))
         self._next = driver, feed, driver.published
@@ -95,6 +97,7 @@ class Watch:
         finally:
             self._detach(self._next)
             self._enrolment = self._next = None
+            self._bulletin.withdraw(self)
 
     async def _live(self) -> AsyncIterator[list[e.Event]]:
         attached, self._next = self._next, None
@@ -155,6 +158,6 @@ class Watch:
             fresh.append(event)
         return fresh
 
-    def _detach(self, attached: tuple[Driver, Feed, int] | None) -> None:
+    def _detach(self, attached: tuple[Source, Feed, int] | None) -> None:
         if attached:
             attached[0].feeds.remove(attached[1])

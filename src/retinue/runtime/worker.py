@@ -5,15 +5,17 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from os import PathLike
 from typing import Any, Self
 
-from retinue.errors import Conflict, InputError, NotFound, Refused, RetinueError, StoreError
+from retinue.errors import Conflict, InputError, MissingExtra, NotFound, Refused, RetinueError, StoreError
 from retinue.kernel.world import Stop
 from retinue.runtime import dispatch
 from retinue.runtime.driver import Driver
 from retinue.runtime.host import Host
 from retinue.runtime.stage import log
 from retinue.store import due
+from retinue.store.database import is_postgres
 from retinue.store.runs import RunRow
 from retinue.store.sql import Transaction
 
@@ -161,3 +163,13 @@ class Worker:
             await host.db.write(due.adopt(key, time.time()))
             self._wanted.set()
         return 1
+
+
+def worker_for(location: str | PathLike[str] | None) -> type[Worker]:
+    if not is_postgres(location):
+        return Worker
+    try:
+        from retinue.runtime.cluster import ClusterWorker
+    except ModuleNotFoundError:
+        raise MissingExtra("PostgreSQL", "cluster") from None
+    return ClusterWorker

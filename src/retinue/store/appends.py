@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -13,10 +14,11 @@ from retinue.store import blobs, due, ledger, mail, outbox, requests
 from retinue.store.leases import Lease
 from retinue.store.ledger import Hold
 from retinue.store.requests import Request
-from retinue.store.sql import UNFINISHED, Transaction, to_nanos
+from retinue.store.sql import UNFINISHED, Transaction, lock, lock_run, to_nanos
 
 ROWS_AT_ONCE = 16
 MOST_IN_LINE = 10
+_BY_SUM = attrgetter("agent", "model")
 
 
 class Opening(Struct):
@@ -59,7 +61,7 @@ class Append(Struct):
     hold: Hold | None = None
     release: bool = False
     blobs: Mapping[str, bytes] = {}
-    in_conversation: bool = False
+    conversation: str | None = None
 
 
 class Declined(Exception):
@@ -68,6 +70,14 @@ class Declined(Exception):
 
 def open_run(lease: Lease, opening: Opening, batch: Append) -> Transaction[tuple[int, int | None]]:
     """Returns the run's key, and that of the run which it follows."""
+    if opening.request:
+        yield lock("request", opening.request.id)
+    if opening.runs_per_minute is not None or opening.runs_at_once is not None:
+        yield lock("starts", lease.tenant)
+    if batch.hold and batch.hold.period:
+        yield lock("quota", lease.tenant)
+    if opening.conversation is not None:
+        yield lock("conversation", lease.tenant, lease.user, opening.conversation)
     if existing := (yield "SELECT key, follows FROM runs WHERE id = $1", (lease.run_id,)):
         return existing[0]  # An earlier try was committed after all.
     if opening.request:
@@ -106,7 +116,7 @@ def _join_conversation(lease: Lease, opening: Opening) -> Transaction[int | None
         if not (found := (yield sql, (*values, opening.replaces, opening.app))):
             raise NotFound(f'the conversation "{name}" has no run {opening.replaces!r:.80}.')
     follows: int | None = found[0][0]
-    busy = yield f"SELECT key, id FROM runs WHERE {same} AND {UNFINISHED}", values
+    busy = yield f"SELECT key, id FROM runs WHERE {same} AND {UNFINISHED} ORDER BY key", values
     if busy and opening.if_busy == "reject":
         raise Conflict(f'the conversation "{name}" is busy with {busy[0][1]}.')
     ahead = [] if opening.if_busy == "interrupt" else [key for key, _ in busy if key <= (follows or 0)]
@@ -120,6 +130,11 @@ def _join_conversation(lease: Lease, opening: Opening) -> Transaction[int | None
 
 
 def append(lease: Lease, batch: Append) -> Transaction[None]:
+    if batch.hold and batch.hold.period:
+        yield lock("quota", lease.tenant)
+    if batch.release and batch.conversation is not None:
+        yield lock("conversation", lease.tenant, lease.user, batch.conversation)
+    yield lock_run(lease.key)
     rows = yield (
         """SELECT epoch, (SELECT max(seq) FROM events WHERE run = $1), (SELECT max(id) FROM inbox WHERE run = $1),
             (SELECT max(id) FROM switches) FROM runs WHERE key = $1""",
@@ -136,6 +151,7 @@ def append(lease: Lease, batch: Append) -> Transaction[None]:
 
 
 def pin(roster: str, tenant: str, body: bytes) -> Transaction[None]:
+    yield lock("pins", tenant, shared=True)
     yield "INSERT INTO rosters VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", (roster, tenant, body)
 
 
@@ -160,10 +176,11 @@ def _write(key: int, lease: Lease, batch: Append) -> Transaction[None]:
     owner = lease.tenant, lease.user
     if batch.events:
         yield from add_events(key, owner, batch.events[0].seq, batch.bodies)
+    calls = [event for event in batch.events if isinstance(event, (e.ModelCompleted, e.ModelFailed))]
+    for call in sorted(calls, key=_BY_SUM):  # In one order for all, as each locks the row of its sum.
+        yield from ledger.record(key, lease.tenant, call)
     for event in batch.events:
-        if isinstance(event, e.ModelCompleted | e.ModelFailed):
-            yield from ledger.record(key, lease.tenant, event)
-        elif isinstance(event, e.ApprovalRequested):
+        if isinstance(event, e.ApprovalRequested):
             yield from add_approval(key, owner, event)
     if news := [event for event in batch.events if event.type in outbox.TYPES]:
         yield from outbox.post(key, lease, news)
@@ -185,5 +202,5 @@ def _write(key: int, lease: Lease, batch: Append) -> Transaction[None]:
     if changes:
         columns = ", ".join(f"{column} = ${n}" for n, column in enumerate(changes, 2))
         yield f"UPDATE runs SET {columns} WHERE key = $1", (key, *changes.values())
-    if stop and batch.in_conversation:
+    if stop and batch.conversation is not None:
         yield from due.pass_the_turn(key, stop, time.time())

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from retinue.store.runs import matching
-from retinue.store.sql import T, Transaction
+from retinue.store.sql import T, Transaction, lock
 
 
 class Action(Struct, frozen=True):
@@ -21,6 +21,7 @@ class Action(Struct, frozen=True):
 
 
 def logged(app: str, actions: list[Action], change: Transaction[T] | None) -> Transaction[T | None]:
+    yield lock("settings")
     result = (yield from change) if change else None
     yield (
         "INSERT INTO audit (app, tenant, user_id, actor, action, subject, time) VALUES ($1, $2, $3, $4, $5, $6, $7)",

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from retinue.errors import StoreError
 from retinue.kernel.events import Event, RunStarted, ToolCompleted
-from retinue.store.sql import Transaction
+from retinue.store.sql import Transaction, lock
 
 
 def put(key: int, owner: tuple[str, str], blobs: Mapping[str, bytes]) -> Transaction[None]:
+    yield lock("pins", owner[0], shared=True)
     yield (
         "INSERT INTO blobs VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         [(*owner, *item) for item in blobs.items()],
@@ -26,8 +27,11 @@ def get(owner: tuple[str, str], hashes: Iterable[str]) -> Transaction[dict[str, 
     return dict(rows)
 
 
-def drop_unused() -> Transaction[None]:
-    yield "DELETE FROM blobs WHERE (tenant, user_id, hash) NOT IN (SELECT tenant, user_id, hash FROM blob_uses)", ()
+def drop_unused(tenant: str) -> Transaction[None]:
+    used = (
+        "SELECT 1 FROM blob_uses AS u WHERE (u.tenant, u.user_id, u.hash) = (blobs.tenant, blobs.user_id, blobs.hash)"
+    )
+    yield f"DELETE FROM blobs WHERE tenant = $1 AND NOT EXISTS ({used})", (tenant,)
 
 
 def hashes_in(journal: Iterable[Event]) -> set[str]:

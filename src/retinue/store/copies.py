@@ -11,7 +11,7 @@ from retinue.kernel.events import Event
 from retinue.kernel.state import ENDED, RunState
 from retinue.store import appends, blobs
 from retinue.store.runs import last_seq
-from retinue.store.sql import Transaction, to_nanos
+from retinue.store.sql import Transaction, lock, to_nanos
 
 
 class Copy(Struct):
@@ -31,6 +31,8 @@ def insert(app: str, copies: Sequence[Copy], now: float) -> Transaction[None]:
     for copy in copies:
         state, started = copy.state, copy.state.started
         owner = started.tenant, started.user or ""
+        if started.conversation is not None:
+            yield lock("conversation", *owner, started.conversation)
         if here := (yield "SELECT key, status FROM runs WHERE id = $1", (state.id,)):
             if (
                 copy is copies[-1]

@@ -14,6 +14,7 @@ from retinue.store import runs
 from retinue.store.runs import RunRow
 from retinue.store.sql import UNFINISHED, Transaction
 
+SKEW_SECONDS = 0.1
 _SAME_CONVERSATION = "(tenant, user_id, conversation) = (SELECT tenant, user_id, conversation FROM runs WHERE key = $1)"
 
 
@@ -36,9 +37,9 @@ def adopt(key: int, now: float) -> Transaction[None]:
     yield sql, (key, now)
 
 
-def orders(key: int) -> Transaction[Orders | None]:
-    """None if the run is no longer due."""
-    rows = yield "SELECT orders FROM runs WHERE key = $1 AND due IS NOT NULL", (key,)
+def orders(key: int, now: float) -> Transaction[Orders | None]:
+    """None if the run is not due, or not yet."""
+    rows = yield "SELECT orders FROM runs WHERE key = $1 AND due <= $2", (key, now + SKEW_SECONDS)
     return msgspec.json.decode(rows[0][0] or b"{}", type=Orders) if rows else None
 
 

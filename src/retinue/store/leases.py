@@ -7,9 +7,9 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from retinue.errors import Conflict
+from retinue.store.database import Database
 from retinue.store.runs import RunRow
 from retinue.store.sql import Transaction
-from retinue.store.sqlite import SQLite
 
 LEASE_SECONDS = 6.0
 RENEWALS = 4
@@ -37,7 +37,8 @@ def acquire(run: RunRow, *, to_drive: bool = False) -> Transaction[Lease | None]
     """None while somebody else holds it. Should its driver die, a run that nobody attends is then due."""
     until = expiry()
     rows = yield (
-        """UPDATE runs SET epoch = epoch + 1, lease_until = $3, due = coalesce(due, CASE WHEN attended < $4 THEN $2 END)
+        """UPDATE runs SET epoch = epoch + 1, lease_until = $3,
+            due = CASE WHEN attended < $4 THEN coalesce(due, $2) ELSE due END
         WHERE key = $1 AND (lease_until IS NULL OR lease_until < $2) RETURNING epoch""",
         (run.key, time.time(), until, int(to_drive)),
     )
@@ -50,14 +51,16 @@ def release(lease: Lease) -> Transaction[None]:
 
 def renew(leases: list[Lease]) -> Transaction[list[Lease]]:
     """Returns those that were lost."""
-    until, lost = expiry(), []
+    until, by_key = expiry(), sorted(leases, key=lambda lease: lease.key)
+    rows = yield (
+        "UPDATE runs SET lease_until = $3 WHERE key = $1 AND epoch = $2 AND lease_until IS NOT NULL RETURNING key",
+        [(lease.key, lease.epoch, until) for lease in by_key],
+    )
+    kept = {key for (key,) in rows}
     for lease in leases:
-        sql = "UPDATE runs SET lease_until = $3 WHERE key = $1 AND epoch = $2 AND lease_until IS NOT NULL RETURNING key"
-        if (yield sql, (lease.key, lease.epoch, until)):
+        if lease.key in kept:
             lease.until = until
-        else:
-            lost.append(lease)
-    return lost
+    return [lease for lease in leases if lease.key not in kept]
 
 
 def _news() -> Transaction[tuple[set[int], int]]:
@@ -69,7 +72,7 @@ def _news() -> Transaction[tuple[set[int], int]]:
 class Keeper:
     """Renews this process's leases off the event loop, and wakes a driver when there is news for it."""
 
-    def __init__(self, db: SQLite) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
         self._loop = asyncio.get_running_loop()
         self._held: dict[int, tuple[Lease, Callable[[], None]]] = {}
@@ -87,7 +90,7 @@ class Keeper:
         held = self._held.copy()
         if not held:
             return False
-        woken, switch = self._db.run_here(_news(), "BEGIN")
+        woken, switch = self._db.run_here(_news(), writes=False)
         if switch != self._switch:
             woken, self._switch = set(held), switch
         left = min(lease.until for lease, _ in held.values()) - time.time()

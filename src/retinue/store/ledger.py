@@ -9,9 +9,11 @@ from retinue.errors import Refused
 from retinue.kernel.budget import Allowance
 from retinue.kernel.events import ModelCompleted, ModelFailed
 from retinue.store.runs import matching
-from retinue.store.sql import Row, Transaction, to_dollars, to_nanos
+from retinue.store.sql import Row, Transaction, lock, to_dollars, to_nanos
 
 DAY = 86400
+_SUMS = """tenant, day, agent, model, calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens,
+    reasoning_tokens, cost, unpriced_calls, estimated_calls"""
 _IN_PROGRESS = "tenant = $1 AND (lease_until IS NOT NULL OR held_tokens > 0) AND key != $2"
 
 
@@ -47,22 +49,23 @@ def record(key: int, tenant: str, event: ModelCompleted | ModelFailed) -> Transa
 
 def days(tenant: str | None, first: int, last: int) -> Transaction[list[Row]]:
     where, values = matching(tenant=tenant)
-    return (yield f"SELECT * FROM ledger_days WHERE {where} AND day BETWEEN {first:d} AND {last:d}", values)
+    return (yield f"SELECT {_SUMS} FROM ledger_days WHERE {where} AND day BETWEEN {first:d} AND {last:d}", values)
 
 
 def allowance(key: int, tenant: str, period: Period) -> Transaction[Allowance]:
     """What is left after all that the tenant has spent and that its other runs hold."""
-    ((tokens, cost),) = yield (
-        """SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0)
-        FROM ledger_days WHERE tenant = $1 AND day >= $2 AND day < $3""",
-        (tenant, period.start, period.end),
-    )
     # A dead driver's reservations count in full for their own period, but nobody should wait for them.
     ((held_tokens, held_cost, live),) = yield (
         f"""SELECT coalesce(sum(held_tokens), 0), coalesce(sum(held_cost), 0),
             count(*) FILTER (WHERE held_tokens > 0 AND lease_until > $3)
         FROM runs WHERE {_IN_PROGRESS} AND (lease_until > $3 OR updated >= $4)""",
         (tenant, key, time.time(), period.start * DAY),
+    )
+    # Second, so that a call which is settled meanwhile counts twice rather than not at all.
+    ((tokens, cost),) = yield (
+        """SELECT coalesce(sum(input_tokens + output_tokens), 0), coalesce(sum(cost), 0)
+        FROM ledger_days WHERE tenant = $1 AND day >= $2 AND day < $3""",
+        (tenant, period.start, period.end),
     )
     return Allowance(
         None if period.tokens is None else period.tokens - tokens - held_tokens,
@@ -92,6 +95,7 @@ def refuse_rate(tenant: str, now: float, per_minute: int | None) -> Transaction[
 def admit(tenant: str, now: float, per_minute: int | None, at_once: int | None, key: int = 0) -> Transaction[None]:
     """Raises Refused if the tenant may not start one more run now."""
     if per_minute is not None:
+        yield lock("starts", tenant)
         yield from refuse_rate(tenant, now, per_minute)
         yield "DELETE FROM starts WHERE tenant = $1 AND time <= $2", (tenant, now - 60)
         yield "INSERT INTO starts VALUES ($1, $2)", (tenant, now)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from retinue.kernel.events import ApprovalRequested
 from retinue.store.runs import decode, matching
-from retinue.store.sql import UNFINISHED, Transaction
+from retinue.store.sql import UNFINISHED, Transaction, lock_run
 
 
 class Cancel(Struct, tag="cancel"):
@@ -34,6 +34,7 @@ Letter = Cancel | Decide | Steer
 
 def post(key: int, letter: Letter) -> Transaction[int | None]:
     """The letter's id, or None if it is too late: the run has ended, or the approval was decided."""
+    yield lock_run(key)
     if isinstance(letter, Decide):
         sql = "DELETE FROM approvals WHERE id = $1 AND run = $2 RETURNING id"
         if not (yield sql, (letter.approval_id, key)):

@@ -10,7 +10,7 @@ import msgspec
 
 from retinue.errors import NotFound
 from retinue.store.runs import matching
-from retinue.store.sql import Row, Transaction
+from retinue.store.sql import Row, Transaction, either, lock
 
 
 class Scope(msgspec.Struct, frozen=True):
@@ -67,6 +67,7 @@ def find_note(tenant: str, scope: Scope, content: str) -> Transaction[Entry | No
 def add_note(
     tenant: str, scope: Scope, draft: Draft, author: str | None, origin: str | None, now: float
 ) -> Transaction[Entry]:
+    yield lock("memory", tenant)
     while not (entry := (yield from find_note(tenant, scope, draft.content))):
         yield from _insert(tenant, scope, [draft], now, author=author, origin=origin)
     return entry
@@ -86,14 +87,17 @@ def newest(tenant: str, of: Scope, limit: int, before: str | None) -> Transactio
 
 
 def delete(tenant: str, entry_id: str) -> Transaction[bool]:
+    yield lock("memory", tenant)
     rows = yield "DELETE FROM memories WHERE tenant = $1 AND id = $2 RETURNING file", (tenant, entry_id)
-    yield "UPDATE memory_files SET digest = x'' WHERE key = $1", rows
+    yield "UPDATE memory_files SET digest = $2 WHERE key = $1", [(file, b"") for (file,) in rows]
     return bool(rows)
 
 
 def forget(tenant: str, entry_id: str, scope: Scope, author: str | None, origin: str | None) -> Transaction[bool]:
     sql = f"""DELETE FROM memories WHERE scope = (SELECT key FROM memory_scopes s WHERE {_EXACTLY})
-        AND id = $5 AND file IS NULL AND author IS $6 AND (author IS NOT NULL OR origin IS $7) RETURNING key"""
+        AND id = $5 AND file IS NULL AND author IS NOT DISTINCT FROM $6
+        AND (author IS NOT NULL OR origin IS NOT DISTINCT FROM $7) RETURNING key"""
+    yield lock("memory", tenant)
     return bool((yield sql, (*_owner(tenant, scope), entry_id, author, origin)))
 
 
@@ -125,6 +129,31 @@ def holding(scopes: Sequence[ScopeRow], words: Sequence[str], most: int) -> Tran
         [(f'content: "{word}" AND scope: ({within})', most) for word in quoted],
     )
     return [msgspec.json.decode(keys) for (keys,) in rows]
+
+
+def holding_on_postgres(scopes: Sequence[ScopeRow], words: Sequence[str], most: int) -> Transaction[list[list[int]]]:
+    rows = yield (
+        """SELECT ARRAY(SELECT key FROM memories WHERE scope = ANY($1)
+            AND to_tsvector('words', plain_words(content)) @@ phraseto_tsquery('words', plain_words($2)) LIMIT $3)""",
+        [([scope.key for scope in scopes], word, most) for word in words],
+    )
+    return [keys for (keys,) in rows]
+
+
+def nearest(scopes: Sequence[ScopeRow], asked: Draft, also: Sequence[int], limit: int) -> Transaction[list[Row]]:
+    """With pgvector: the keys and vectors of the nearest entries, the newer of equals, and of those others too."""
+    rows = yield (
+        """WITH own AS NOT MATERIALIZED (SELECT key, vector FROM memories WHERE scope = ANY($1) AND model = $2)
+        (SELECT * FROM own ORDER BY vector <#> $3, key DESC LIMIT $5)
+        UNION ALL SELECT * FROM own WHERE key = ANY($4)""",
+        ([scope.key for scope in scopes], asked.model, asked.vector, also, limit),
+    )
+    return sorted(dict(rows).items())
+
+
+def of_other_models(scopes: Sequence[ScopeRow], model: str, limit: int) -> Transaction[dict[int, str]]:
+    sql = "SELECT key, content FROM memories WHERE scope = ANY($1) AND model != $2 LIMIT $3"
+    return dict((yield sql, ([scope.key for scope in scopes], model, limit)))
 
 
 def by_key(tenant: str, keys: Sequence[int]) -> Transaction[dict[int, Entry]]:
@@ -160,6 +189,7 @@ def put_file(
 
 
 def drop_files(tenant: str, agent: str | None, paths: Sequence[str]) -> Transaction[None]:
+    yield lock("memory", tenant)
     keys = yield (
         "DELETE FROM memory_files WHERE tenant = $1 AND agent = $2 AND path = $3 RETURNING key",
         [(tenant, agent or "", path) for path in paths],
@@ -177,11 +207,12 @@ def export(tenant: str, user: str | None, conversation: str | None) -> Transacti
 
 def erase(tenant: str, user: str | None, conversation: str | None) -> Transaction[int]:
     where, values = _owned(tenant, user, conversation)
+    yield lock("memory", tenant)
     rows = yield f"DELETE FROM memories WHERE key IN (SELECT m.key FROM {_JOINED} WHERE {where}) RETURNING key", values
     if user is None and conversation is None:
         yield "DELETE FROM memory_files WHERE tenant = $1", (tenant,)
     # The index only marks words as deleted, those of entries that were forgotten earlier too.
-    yield "INSERT INTO memory_words (memory_words) VALUES ('rebuild')", ()
+    yield either("INSERT INTO memory_words (memory_words) VALUES ('rebuild')", ""), ()
     return len(rows)
 
 
@@ -206,7 +237,7 @@ def _insert(
 ) -> Transaction[None]:
     ((key,),) = yield (
         """INSERT INTO memory_scopes (tenant, agent, user_id, conversation) VALUES ($1, $2, $3, $4)
-        ON CONFLICT DO UPDATE SET size = size RETURNING key""",
+        ON CONFLICT (tenant, user_id, conversation, agent) DO UPDATE SET size = memory_scopes.size RETURNING key""",
         _owner(tenant, scope),
     )
     yield (

@@ -1,12 +1,12 @@
 """Which runs belong together, and their deletion. The ledger is never touched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Raw
 
 from retinue.store import audit, blobs, connectors, entries, keys, memories, outbox, runs, schedules
 from retinue.store.runs import RunRow
-from retinue.store.sql import UNFINISHED, Row, Transaction
+from retinue.store.sql import UNFINISHED, Row, Transaction, lock
 
 
 def owned(tenant: str, user: str | None, conversation: str | None) -> Transaction[list[RunRow]]:
@@ -26,7 +26,7 @@ def erase(tenant: str, user: str | None, conversation: str | None) -> Transactio
     rows = yield from owned(tenant, user, conversation)
     yield from memories.erase(tenant, user, conversation)  # First, as it finds the forks by their runs.
     yield from _delete([row.key for row in rows])
-    yield from drop_unused()
+    yield from drop_unused([tenant])
     if conversation is None:
         for owner in (keys, audit, connectors, schedules):
             yield from owner.erase(tenant, user)
@@ -69,6 +69,7 @@ def prune(candidates: Sequence[Row], cutoff: float) -> Transaction[int]:
         if conversation is None:
             rows = yield from runs.select("key = $1", (key,))
         else:
+            yield lock("conversation", tenant, user, conversation)
             rows = yield from runs.in_conversation(tenant, user, conversation)
         if any(not row.ended or row.info.updated.timestamp() >= cutoff for row in rows):
             continue
@@ -84,13 +85,16 @@ def prune(candidates: Sequence[Row], cutoff: float) -> Transaction[int]:
     return count
 
 
-def drop_unused() -> Transaction[None]:
-    yield "DELETE FROM rosters WHERE hash NOT IN (SELECT roster FROM runs)", ()
-    yield from blobs.drop_unused()
+def drop_unused(tenants: Iterable[str]) -> Transaction[None]:
+    for tenant in sorted(tenants):
+        yield lock("pins", tenant)
+        used = "SELECT DISTINCT roster FROM runs WHERE tenant = $1"
+        yield f"DELETE FROM rosters WHERE tenant = $1 AND hash NOT IN ({used})", (tenant,)
+        yield from blobs.drop_unused(tenant)
 
 
 def _delete(run_keys: list[int]) -> Transaction[None]:
     rows: list[Row] = [(key,) for key in run_keys]
+    yield "DELETE FROM runs WHERE key = $1", rows  # First, as that waits for an append which is under way.
     for table in ("events", "inbox", "approvals", "blob_uses", "requests", "deliveries"):
         yield f"DELETE FROM {table} WHERE run = $1", rows
-    yield "DELETE FROM runs WHERE key = $1", rows

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import apsw
 
 from retinue.errors import StoreError
+from retinue.store import migrations
+from retinue.store.migrations import FORMAT, Dialect
 from retinue.store.sql import Row, T, Transaction
 
 MEMORY = ":memory:"
 DEFAULT_PATH = ".retinue/retinue.db"
-FORMAT = 1
 APPLICATION_ID = 0x52544E55
 BUSY_SECONDS = 5.0
 TICK_SECONDS = 0.1
@@ -31,8 +32,10 @@ class _Job(NamedTuple):
 
 
 class SQLite:
-    def __init__(self, location: str) -> None:
-        self.location = location
+    dialect: Dialect = "sqlite"
+
+    def __init__(self, location: str, migrate: bool = True) -> None:
+        self.location, self._migrates = location, migrate
         self._chore: Callable[[], bool] | None = None
         self._resting = True
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
@@ -58,11 +61,10 @@ class SQLite:
         return self._submit(transaction, True)
 
     def read(self, transaction: Transaction[T]) -> asyncio.Future[T]:
-        return self._submit(lambda: self.run_here(transaction, "BEGIN"), False)
+        return self._submit(lambda: self.run_here(transaction, writes=False), False)
 
-    def version(self) -> asyncio.Future[int]:
-        """It changes whenever another process commits."""
-        return self._submit(lambda: self._db.pragma("data_version"), False)
+    async def version(self) -> int:
+        return int(await self._submit(lambda: self._db.pragma("data_version"), False))
 
     def set_chore(self, chore: Callable[[], bool]) -> None:
         """Has it called on the database's thread ten times a second, until it returns False."""
@@ -70,9 +72,8 @@ class SQLite:
         if self._resting:
             self._submit(bool, False)  # Any job wakes the thread.
 
-    def scrub(self) -> asyncio.Future[None]:
-        """Rewrites the files, so that nothing deleted can be read from them."""
-        return self._submit(self._scrub, False)
+    async def scrub(self) -> None:
+        await self._submit(self._scrub, False)
 
     def _submit(self, work: Callable[[], Any] | Transaction[Any], writes: bool) -> asyncio.Future[Any]:
         if self._closed:
@@ -83,8 +84,8 @@ class SQLite:
 
     # The rest runs on the database's thread.
 
-    def run_here(self, transaction: Transaction[T], begin: str = "BEGIN IMMEDIATE") -> T:
-        self._db.execute(begin)
+    def run_here(self, transaction: Transaction[T], *, writes: bool = True) -> T:
+        self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         try:
             result = self._execute(transaction)
             self._db.execute("COMMIT")
@@ -137,7 +138,7 @@ class SQLite:
             while True:
                 sql, values = transaction.send(rows)
                 run: Any = cursor.executemany if isinstance(values, list) else cursor.execute
-                rows = list(run(_numbered(sql), values))
+                rows = list(run(_numbered(sql), values)) if sql else []
         except StopIteration as stop:
             return stop.value  # type: ignore[no-any-return]
 
@@ -160,8 +161,10 @@ class SQLite:
         self._db.set_busy_timeout(int(BUSY_SECONDS * 1000))
         self._cursor = self._db.cursor()
         self._db.pragma("page_size", 2048)  # A commit changes a few short rows, and writes each of their pages whole.
-        if self.run_here(self._is_empty(), "BEGIN"):
-            self.run_here(self._create())
+        if migrations.is_behind(self.location, self.run_here(self._format(), writes=False)):
+            if not self._migrates:
+                raise StoreError(f'the store {self.location} needs "retinue db migrate", as RETINUE_DB_MIGRATE is off.')
+            self.run_here(self._migrate())
         deadline = time.monotonic() + BUSY_SECONDS
         while True:  # Switching to WAL does not wait for the lock by itself.
             try:
@@ -177,23 +180,19 @@ class SQLite:
         # A short log is soon written over in place, and syncing that is half the cost of syncing one that grows.
         self._db.pragma("wal_autocheckpoint", 256)
 
-    def _is_empty(self) -> Transaction[bool]:
+    def _format(self) -> Transaction[int]:
         ((application, version, tables),) = yield (
             "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version",
             (),
         )
         if tables and application != APPLICATION_ID:
             raise StoreError(f"{self.location} is another program's database. Give Retinue a file of its own.")
-        if version > FORMAT:
-            raise StoreError(
-                f"the store {self.location} is in format {version}, from a newer Retinue. Upgrade to open it."
-            )
-        return not tables
+        return int(version) if tables else 0
 
-    def _create(self) -> Transaction[None]:
-        if (yield from self._is_empty()):  # Another process may have been quicker.
-            for script in sorted(Path(__file__).with_name("schema").glob("*.sql")):
-                yield script.read_text(), ()
+    def _migrate(self) -> Transaction[None]:
+        if migrations.is_behind(self.location, found := (yield from self._format())):  # Another may have been quicker.
+            for script in migrations.scripts(found, "sqlite"):
+                yield script, ()
             yield f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}", ()
 
     def _scrub(self) -> None:
@@ -216,7 +215,7 @@ def _resolve(jobs: list[_Job], outcomes: list[Row]) -> None:
             job.future.set_result(outcome)
 
 
-@cache
+@lru_cache(2000)
 def _numbered(sql: str) -> str:
     return sql.replace("$", "?")  # SQLite would bind $2 before $1 if it came first in the text.
 

@@ -35,25 +35,8 @@ CREATE TABLE memories (
     source  TEXT,
     content TEXT NOT NULL
 );
-CREATE INDEX memories_by_tenant ON memories (tenant);
+CREATE INDEX memories_by_tenant ON memories (tenant, key);
 CREATE INDEX memories_by_scope ON memories (scope);
 CREATE INDEX memories_by_author ON memories (tenant, author) WHERE author IS NOT NULL;
 CREATE INDEX memories_by_file ON memories (file) WHERE file IS NOT NULL;
 CREATE UNIQUE INDEX memories_by_digest ON memories (scope, digest) WHERE digest IS NOT NULL;
-
--- The scope is indexed as a word, so that a match need not visit the rows of others.
-CREATE VIRTUAL TABLE memory_words USING fts5 (
-    content, scope, content = memories, content_rowid = key, columnsize = 0,
-    tokenize = 'porter unicode61 remove_diacritics 2'
-);
-
-CREATE TRIGGER memory_added AFTER INSERT ON memories BEGIN
-    INSERT INTO memory_words (rowid, content, scope) VALUES (new.key, new.content, new.scope);
-    UPDATE memory_scopes SET size = size + 1, newest = new.key WHERE key = new.scope;
-END;
-
-CREATE TRIGGER memory_removed AFTER DELETE ON memories BEGIN
-    INSERT INTO memory_words (memory_words, rowid, content, scope) VALUES ('delete', old.key, old.content, old.scope);
-    UPDATE memory_scopes SET size = size - 1 WHERE key = old.scope;
-    DELETE FROM memory_scopes WHERE key = old.scope AND size = 0;
-END;

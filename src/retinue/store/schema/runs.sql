@@ -72,6 +72,7 @@ CREATE TABLE blob_uses (
     hash    TEXT NOT NULL,
     PRIMARY KEY (run, hash)
 ) WITHOUT ROWID;
+CREATE INDEX blob_uses_by_blob ON blob_uses (tenant, user_id, hash);
 
 -- What others want of a run, until its driver has turned it into events.
 CREATE TABLE inbox (
@@ -110,7 +111,7 @@ CREATE INDEX definitions_by_name ON definitions (app, tenant, kind, name, versio
 
 -- A log: the last row for a kind and name says whether that switch is on.
 CREATE TABLE switches (
-    id     INTEGER PRIMARY KEY,
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
     kind   TEXT NOT NULL,
     name   TEXT NOT NULL,
     is_on  INTEGER NOT NULL,
@@ -156,22 +157,6 @@ CREATE TABLE ledger_days (
     cost               INTEGER NOT NULL,
     unpriced_calls     INTEGER NOT NULL,
     estimated_calls    INTEGER NOT NULL,
-    PRIMARY KEY (tenant, day, agent, model)
+    shard              INTEGER NOT NULL,  -- so that writers who are at work together seldom want the same row
+    PRIMARY KEY (tenant, day, agent, model, shard)
 ) WITHOUT ROWID;
-
-CREATE TRIGGER ledger_sums AFTER INSERT ON ledger BEGIN
-    INSERT INTO ledger_days VALUES (
-        new.tenant, CAST(new.time / 86400 AS INTEGER), new.agent, new.model, 1,
-        new.input_tokens, new.output_tokens, new.cache_read_tokens, new.cache_write_tokens, new.reasoning_tokens,
-        coalesce(new.cost, 0), new.cost IS NULL, new.estimated
-    ) ON CONFLICT DO UPDATE SET
-        calls = calls + 1,
-        input_tokens = input_tokens + excluded.input_tokens,
-        output_tokens = output_tokens + excluded.output_tokens,
-        cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
-        cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens,
-        reasoning_tokens = reasoning_tokens + excluded.reasoning_tokens,
-        cost = cost + excluded.cost,
-        unpriced_calls = unpriced_calls + excluded.unpriced_calls,
-        estimated_calls = estimated_calls + excluded.estimated_calls;
-END;

@@ -1,0 +1,5 @@
+"""The store on PostgreSQL."""
+
+from retinue.store.postgres.database import Postgres
+
+__all__ = ["Postgres"]

@@ -1,0 +1,41 @@
+"""What DBOS does not notice: a worker that has died or frozen, with a run's lease or with its job."""
+
+from retinue.store.leases import LEASE_SECONDS
+from retinue.store.postgres.schema import QUEUE_SCHEMA
+from retinue.store.sql import Transaction
+
+STALE_SECONDS = 4
+"""How long a worker may have a job without taking its run's lease."""
+AT_ONCE = 2000
+
+
+def sweep(app: str, queue: str, now: float) -> Transaction[list[str] | None]:
+    """Has those runs enqueued again, and returns the jobs that can be deleted. None if another worker is at it."""
+    # After a restart, drivers get the time to renew the leases that ran out while they could not.
+    ((mine, settled),) = yield (
+        """SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0)),
+            pg_postmaster_start_time() < now() - make_interval(secs => $2)""",
+        (f"sweep {queue}", LEASE_SECONDS / 2),
+    )
+    if not mine:
+        return None
+    if settled:
+        yield (
+            """UPDATE runs SET lease_until = NULL, epoch = epoch + 1 WHERE key IN (
+                SELECT key FROM runs WHERE app = $1 AND due IS NOT NULL AND lease_until < $2 FOR UPDATE SKIP LOCKED)""",
+            (app, now),
+        )
+    over = yield (
+        f"""SELECT workflow_uuid, key FROM {QUEUE_SCHEMA}.workflow_status AS job
+        LEFT JOIN runs ON runs.id = split_part(workflow_uuid, '.', 1) COLLATE "C"
+        WHERE queue_name = $1 AND job.status NOT IN ('ENQUEUED', 'DELAYED') AND (job.status != 'PENDING' OR (
+            lease_until IS NULL AND greatest(started_at_epoch_ms / 1000.0, runs.updated) < $2::float8))
+        LIMIT {AT_ONCE}""",
+        (queue, now - STALE_SECONDS),
+    )
+    # Any change of `due` enqueues. The job is deleted only after this commits, so a crash loses neither.
+    yield (
+        "UPDATE runs SET due = due + 0.001 WHERE key = ANY($1) AND due IS NOT NULL AND lease_until IS NULL",
+        ([key for _, key in over if key],),
+    )
+    return [job for job, _ in over]
