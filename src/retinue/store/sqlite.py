@@ -146,7 +146,7 @@ class SQLite:
         try:
             return function(*args)
         except (apsw.Error, OSError) as error:
-            return StoreError(f"the store {self.location} {_explain(error)}.")
+            return StoreError(f"the store {self.location} {explain(error)}.")
         except Exception as error:
             return error
 
@@ -229,7 +229,7 @@ def _create_private(path: Path) -> None:
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
 
-def _explain(error: Exception) -> str:
+def explain(error: Exception) -> str:
     match error:
         case apsw.BusyError() | apsw.LockedError():
             return f"stayed locked by another process for {BUSY_SECONDS:g} s"

@@ -1,8 +1,9 @@
 """Brings the schema up to date, however many processes start at once."""
 
 import asyncio
+from urllib.parse import urlsplit
 
-from retinue.errors import MissingExtra, StoreError
+from retinue.errors import InputError, MissingExtra, StoreError
 from retinue.store import migrations
 from retinue.store.postgres.connections import Address, Connection
 
@@ -17,19 +18,35 @@ _CAN_HAVE_VECTORS = """SELECT EXISTS (SELECT FROM pg_type WHERE typname = 'halfv
 
 async def prepare(address: Address, migrate: bool) -> bool:
     """Returns whether memory has pgvector. All else works without it."""
+    if "@" in urlsplit(address.url).path:  # A slash in the password made it the path, which errors would show.
+        raise InputError("the store's URL cannot be read. Percent-encode what is special in its password.")
     connection = await address.connect(idle_in_transaction_session_timeout="0", lock_timeout="0")
     try:
         behind = migrations.is_behind(address.shown, await _format(connection, address))
         if behind and not migrate:
             raise StoreError(f'the store {address.shown} needs "retinue db migrate", as RETINUE_DB_MIGRATE is off.')
         if migrate and (behind or await _lacks_vectors(connection)):
-            # Not a wait in the database: DBOS builds indexes concurrently, which waits for every open statement.
-            while not await connection.fetchval(f"SELECT pg_try_advisory_lock({_LOCK})"):
-                await asyncio.sleep(0.05)
+            await _take_turn(connection)
             await _migrate(connection, address)
         return bool(await connection.fetchval(_HAS_VECTORS))
     finally:
         connection.terminate()
+
+
+async def upgrade_queue(address: Address) -> None:
+    """A new release of DBOS may have migrations when the store has none."""
+    connection = await address.connect()
+    try:
+        await _take_turn(connection)
+        await asyncio.to_thread(migrate_queue, address)
+    finally:
+        connection.terminate()
+
+
+async def _take_turn(connection: Connection) -> None:
+    # Not a wait in the database: DBOS builds indexes concurrently, which waits for every open statement.
+    while not await connection.fetchval(f"SELECT pg_try_advisory_lock({_LOCK})"):
+        await asyncio.sleep(0.05)
 
 
 async def _format(connection: Connection, address: Address) -> int:
