@@ -1,0 +1,1 @@
+"""Benchmarks of servers and workers on PostgreSQL."""
