@@ -21,7 +21,8 @@ from tests.support.postgres import PostgresServer
 
 TOKEN_SECONDS = 0.007
 """No divisor of the time between a worker's batches, so that tokens fall on every part of it."""
-SLOTS = 4
+SLOTS = 2
+"""Few enough that four busy workers, PostgreSQL and the server together need less than one core."""
 CALLS_IN_TURN = 4
 """Of a `delegate` run's six, since its two delegates work at once."""
 
@@ -68,7 +69,7 @@ async def _timed_run(server: Served, model: TimedModel, tenant: str) -> tuple[fl
 
 
 async def workers(postgres: PostgresServer, options: Namespace) -> None:
-    """1 worker against 4, with 4 slots and a backlog of 60 `delegate` runs each, at 200 ms model latency."""
+    """1 worker against 4, with 2 slots and a backlog of 30 `delegate` runs each, at 200 ms model latency."""
     rows, cores = [], len(os.sched_getaffinity(0))
     with mock_server(SLOW) as mock:
         for count in (1, 4):
