@@ -31,6 +31,8 @@ class Consumer(NamedTuple):
 
 
 _changing = threading.Lock()
+_deleting = threading.Lock()
+"""Apart from the other, or a wake-up that came during a sweep would be dropped."""
 _consumers: list[Consumer] = []
 _open_jobs: set[Future[None]] = set()
 
@@ -51,14 +53,14 @@ def _end(job: Future[None]) -> None:
 
 
 def join(consumer: Consumer) -> None:
-    with _changing:
+    with _deleting, _changing:
         if any(each.url != consumer.url for each in _consumers):
             raise InputError("the workers of one process have to share one PostgreSQL database.")
         _become([*_consumers, consumer])
 
 
 def leave(consumer: Consumer) -> None:
-    with _changing:
+    with _deleting, _changing:
         if consumer in _consumers:
             _become([each for each in _consumers if each is not consumer])
 
@@ -73,7 +75,7 @@ def wake(queue: str) -> None:
 
 
 def delete(jobs: list[str]) -> None:
-    with _changing:
+    with _deleting:
         if _consumers:
             DBOS.delete_workflows(jobs)
 

@@ -4,6 +4,7 @@ A reader's process says again and again which runs it wants. Whoever drives one 
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Mapping
 from itertools import count
@@ -12,6 +13,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from retinue.kernel import events as e
 from retinue.runtime.feed import Feed
@@ -40,6 +42,7 @@ class Batch(Struct, array_like=True):
     """`number` counts a drive's batches for one reader, and `published` is the seq after which the first begins."""
 
     reader: int
+    source: str
     number: int
     published: int
     only_mail: bool
@@ -60,7 +63,7 @@ class _Forward(Feed):
     def __init__(self, relay: "Relay", to: str, reader: int, drive: "Source") -> None:
         super().__init__()
         self.relay, self.to, self.drive = relay, to, drive
-        self.batch = Batch(reader, 0, drive.published, drive.only_mail, [])
+        self.batch = Batch(reader, os.urandom(6).hex(), 0, drive.published, drive.only_mail, [])
 
     def put(self, event: e.Event) -> None:
         self.batch.events.append(event)  # type: ignore[arg-type]
@@ -84,7 +87,7 @@ class _Remote:
 
     def __init__(self, first: Batch) -> None:
         self.published, self.only_mail, self.feeds = first.published, first.only_mail, list[Feed]()
-        self.number, self.heard = -1, time.monotonic()
+        self.source, self.number, self.heard = first.source, -1, time.monotonic()
 
     def subscribe(self, feed: Feed) -> None:
         self.feeds.append(feed)
@@ -155,7 +158,7 @@ class Relay:
         by_process: dict[str, list[Batch]] = {}
         for forward in self._ready:
             by_process.setdefault(forward.to, []).append(batch := forward.batch)
-            forward.batch = Batch(batch.reader, batch.number + 1, batch.published, batch.only_mail, [], batch.last)
+            forward.batch = replace(batch, number=batch.number + 1, events=[])
         self._ready, self._sending, self._sent = {}, False, time.monotonic()
         for to, batches in by_process.items():
             self._db.send(to, msgspec.json.encode(News(batches)).decode())
@@ -188,7 +191,9 @@ class Relay:
                 remote.close()
             remote = self._remotes[batch.reader] = _Remote(batch)
             reader.attach(remote)
-        if not remote or batch.number != remote.number + 1 or not remote.feeds or remote.feeds[0].lagged:
+        # A driver that was replaced may still be sending, and its numbers may happen to fit.
+        in_order = remote and (batch.source, batch.number) == (remote.source, remote.number + 1)
+        if not (remote and in_order and remote.feeds) or remote.feeds[0].lagged:
             return self._start_over(reader)
         remote.number, remote.heard = batch.number, time.monotonic()
         for event in batch.events:

@@ -125,7 +125,8 @@ class Pool:
             try:
                 await connection.execute(begin)
                 return connection
-            except LOST:  # Nothing has been done yet, so another connection will do as well.
+            except (*LOST, asyncpg.InternalClientError):  # The last is from one that has just been told of its end.
+                # Nothing has been done yet, so another connection will do as well.
                 connection.terminate()
                 if fresh:
                     raise

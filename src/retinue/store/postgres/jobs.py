@@ -26,16 +26,33 @@ def sweep(app: str, queue: str, now: float) -> Transaction[list[str] | None]:
             (app, now),
         )
     over = yield (
-        f"""SELECT workflow_uuid, key FROM {QUEUE_SCHEMA}.workflow_status AS job
+        f"""SELECT workflow_uuid, CASE WHEN due IS NOT NULL AND lease_until IS NULL THEN runs.id END
+        FROM {QUEUE_SCHEMA}.workflow_status AS job
         LEFT JOIN runs ON runs.id = split_part(workflow_uuid, '.', 1) COLLATE "C"
         WHERE queue_name = $1 AND job.status NOT IN ('ENQUEUED', 'DELAYED') AND (job.status != 'PENDING' OR (
             lease_until IS NULL AND greatest(started_at_epoch_ms / 1000.0, runs.updated) < $2::float8))
         LIMIT {AT_ONCE}""",
         (queue, now - STALE_SECONDS),
     )
-    # Any change of `due` enqueues. The job is deleted only after this commits, so a crash loses neither.
-    yield (
-        "UPDATE runs SET due = due + 0.001 WHERE key = ANY($1) AND due IS NOT NULL AND lease_until IS NULL",
-        ([key for _, key in over if key],),
+    left = {run_id for _, run_id in over if run_id}
+    missed = (yield from _enqueue(queue, left)) if left else set()
+    # A job is deleted only after this commits, so a crash loses neither it nor its run.
+    return [job for job, run_id in over if run_id not in missed]
+
+
+def _enqueue(queue: str, run_ids: set[str]) -> Transaction[set[str]]:
+    """Gives a job to each that has none queued. Returns those that have to wait for the next sweep."""
+    # Otherwise a run that is postponed again and again would gain a job at every sweep.
+    jobless = yield (
+        f"""SELECT unnest($2::text[]) EXCEPT SELECT split_part(workflow_uuid, '.', 1)
+        FROM {QUEUE_SCHEMA}.workflow_status WHERE queue_name = $1 AND status IN ('ENQUEUED', 'DELAYED')""",
+        (queue, list(run_ids)),
     )
-    return [job for job, _ in over]
+    # Any change of `due` enqueues. To wait for a row would hold up the takeovers above, and might deadlock.
+    done = yield (
+        """UPDATE runs SET due = due + 0.001 WHERE key IN (SELECT key FROM runs
+            WHERE id = ANY($1) AND due IS NOT NULL AND lease_until IS NULL FOR NO KEY UPDATE SKIP LOCKED)
+        RETURNING id""",
+        ([run_id for (run_id,) in jobless],),
+    )
+    return {run_id for (run_id,) in set(jobless) - set(done)}

@@ -45,7 +45,7 @@ class Wire:
             try:
                 connection = self._connection or await self.connect()
                 await connection.execute("SELECT pg_notify($1, piece) FROM unnest($2::text[]) piece", channel, pieces)
-            except (*LOST, asyncpg.PostgresError):
+            except (*LOST, asyncpg.PostgresError, asyncpg.InternalClientError):
                 self.close()
                 self.send(self.own, "")
                 await asyncio.sleep(0.1)
