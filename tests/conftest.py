@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import AsyncExitStack
@@ -123,3 +124,7 @@ async def serve(make):
             return client.using((await app.keys.create(scopes=["admin"])).secret)
 
         yield start
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or a collection of all that was imported can stop a test for longer than a transaction may idle.

@@ -1,10 +1,9 @@
-import asyncio
-
 import pytest
 from standardwebhooks import Webhook
 
 from retinue.errors import Conflict, DefinitionError, InputError
 from tests.support.commands import retinue
+from tests.support.stores import holds
 from tests.support.teams import agent
 
 INBOUND = {"kind": "inbound", "name": "in", "target": "solo"}
@@ -43,8 +42,7 @@ async def test_secrets_are_in_no_later_answer_nor_the_store_and_changes_are_audi
     rotated = (await admin.post(f"{one}/rotate", {"grace": "1h"})).json
     shown = (await admin.get("/v1/connectors")).text + (await admin.delete(one)).text
 
-    grep = ["grep", "-rqaF", *(f"-e{each['secret']}" for each in (*made[:2], rotated, CREDENTIAL)), ".retinue"]
-    assert await (await asyncio.create_subprocess_exec(*grep)).wait() == 1
+    assert not await holds(*(each["secret"] for each in (*made[:2], rotated, CREDENTIAL)))
     assert made[2]["secret"] is None and "secret" not in shown
     actions = [each["action"] for each in (await admin.get("/v1/audit?tenant=acme")).data]
     assert actions == ["connector.removed", "connector.rotated", *["connector.added"] * 3]

@@ -160,6 +160,7 @@ async def test_tenant_edits_its_own_agent_within_its_plan_and_markup_stays_text(
     assert (await stored(acme, "agents/clerk"))["tools"] == ["add"]
 
     await acme.put("/v1/agents/clerk", {"title": MARKUP, "instructions": "Newer."})
+    ui.expected.add(409)
     await ui.button("Save").click()
     await ui.sees("Somebody saved version 3")
     for page, part in (("library/agents/clerk?tab=versions", ".lib-diff"), ("library", ".lib-tile")):

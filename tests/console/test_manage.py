@@ -92,6 +92,7 @@ async def test_tenant_is_edited_without_loss_then_removed_and_erased(make, serve
 
     await ui.button("New tenant").click()
     await ui.field("Name").fill("acme")
+    ui.expected.add(409)
     await ui.button("Create").click()
     await ui.sees("There is already one named")
     await ui.button("Cancel").click()

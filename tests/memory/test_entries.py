@@ -9,6 +9,7 @@ import pytest
 from retinue.errors import InputError, NotFound
 from retinue.memory import Scope
 from retinue.store import memories
+from tests.support.stores import holds
 
 
 async def test_creating_the_same_note_again_returns_it(memory):
@@ -67,8 +68,7 @@ async def test_erased_text_is_nowhere_in_the_files(memory, user, conversation, c
     assert await memory.db.write(memories.erase("t", user, conversation)) == count
     await memory.db.scrub()
     # The index keeps only what a word does not share with the one before, so its start is left out.
-    grep = await asyncio.create_subprocess_exec("grep", "-rqa", "7mark", "store")
-    assert await grep.wait() == 1
+    assert not await holds("7mark", folder="store")
     assert len(await memory.search("kept", tenant="other", user="u", conversation="c", limit=99)) == 60
 
 

@@ -52,12 +52,15 @@ async def test_delegate_that_sees_the_request_sees_its_attachments_if_it_can(mak
     assert "you cannot see it" in provider.of("c")[0].last
 
 
+@pytest.mark.sqlite_only
 async def test_attachment_is_stored_once_and_lives_through_fork_export_and_prune(make, provider, clock):
     app, there = await make(agent("a")), await make(agent("a"), db="other.db")
     provider.script(a="ok")
+    await app.host.db.scrub()
+    empty = Path(".retinue/retinue.db").stat().st_size
     runs = [await app.run("a", "go", attachments=[PNG]) for _ in range(5)]
     await app.host.db.scrub()
-    assert Path(".retinue/retinue.db").stat().st_size < 1.5 * len(PNG)
+    assert Path(".retinue/retinue.db").stat().st_size - empty < 1.2 * len(PNG)
     clock.advance(100)
     fork = await runs[0].fork(1)
     assert await app.prune(50) == 4

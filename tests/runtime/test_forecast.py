@@ -123,6 +123,7 @@ async def test_local_model_is_not_started(make, monkeypatch):
     assert (impact.effect, impact.message) == ("changes", '"solo" moves from lab:small to local.')
 
 
+@pytest.mark.sqlite_only
 async def test_command_names_the_runs_fails_and_leaves_the_store_alone(project, provider):
     code = "@tool(approval=True)\ndef pay(amount: int{}) -> str:\n    return 'paid'\n"
     agents = "agents:\n  clerk: {instructions: '[clerk]', tools: [pay]}\n"

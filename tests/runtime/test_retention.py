@@ -2,35 +2,25 @@ import asyncio
 import json
 from pathlib import Path
 
-import apsw
 import pytest
 
 from retinue.runtime.audit import ACTOR
 from retinue.store import mail, runs
-from retinue.store.sqlite import DEFAULT_PATH
 from retinue.testing import call
 from tests.memory.embedders import WordEmbedder
 from tests.support.provider import Says, forever
+from tests.support.stores import holds, tables
 from tests.support.teams import agent, once, recorder
 
 DAY = 86400
 WITHOUT_CONTENT = {"ledger", "ledger_days", "switches", "sqlite_sequence", "memory_words_config", "memory_words_idx"}
-WITHOUT_CONTENT |= {"requests", "sessions", "starts", "schedule_workers", "provider_keys"}
+WITHOUT_CONTENT |= {"retinue_format", "requests", "sessions", "starts", "schedule_workers", "provider_keys"}
 """Every other table must hold the marker before an erasure, so a new table fails the test until it is covered."""
 
 
-def tables_holding(marker):
-    db = apsw.Connection(DEFAULT_PATH)
-    names = [name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
-    found = {name: marker in repr(db.execute(f"SELECT * FROM {name}").fetchall()) for name in names}
-    db.close()
-    return {name for name in found if found[name]}, set(found)
-
-
-async def files_hold(marker):
-    # From another process: closing a file here would drop SQLite's locks on it.
-    grep = await asyncio.create_subprocess_exec("grep", "-rqa", marker, str(Path(DEFAULT_PATH).parent))
-    return await grep.wait() == 0
+async def tables_holding(marker):
+    found = await tables()
+    return {name for name, rows in found.items() if marker in repr(rows)}, set(found)
 
 
 @pytest.mark.parametrize("whole_tenant", [False, True])
@@ -70,16 +60,16 @@ async def test_erased_marker_is_nowhere_in_the_stores_files(make, provider, whol
     await app.host.db.write(mail.post((await app.host.db.read(runs.find(waiting.id))).key, mail.Steer(marker)))
     live = asyncio.create_task(app.run("a", f"slow {marker}", **theirs))
     await provider.until(lambda: provider.requests[-1].last.startswith("slow"))
-    holding, tables = tables_holding(marker)
-    assert holding == tables - WITHOUT_CONTENT - (set() if whole_tenant else {"rosters", "definitions", "memory_files"})
-    assert await files_hold(marker)
+    holding, every = await tables_holding(marker)
+    assert holding == every - WITHOUT_CONTENT - (set() if whole_tenant else {"rosters", "definitions", "memory_files"})
+    assert await holds(marker)
     scope = {} if whole_tenant else {"user": theirs["user"]}
     exported = json.loads(await operator.export("t", **scope))
     assert all(marker in str(exported[part]) for part in ("keys", "connectors", "schedules"))
     assert len(exported["runs"]) == await operator.erase("t", **scope) == 34
     assert (await live).status == "cancelled"
-    assert not await files_hold(marker)
-    assert len(await app.runs(limit=99)) == 30 and await files_hold("kept")
+    assert not await holds(marker)
+    assert len(await app.runs(limit=99)) == 30 and await holds("kept")
     assert sum(row.calls for row in await app.usage()) == len(provider.requests)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from retinue import Approval, Context, InputError, RetinueError, tool
 from retinue.testing import call
+from tests.support.stores import tables
 from tests.support.teams import agent, collect, once
 
 SECRET = 's3cr3t "value"/ü&9'
@@ -35,7 +36,8 @@ async def test_secret_reaches_tools_and_nothing_else(make, provider, caplog):
         await run.approve(request.id, note=SECRET)
     live = await collect(run.stream())
     assert (run.output, got) == ("done", [SECRET] * 2)
-    stored = b"".join(path.read_bytes() for path in Path(".retinue").iterdir()).decode(errors="replace")
+    files = Path(".retinue").glob("*")
+    stored = repr(await tables()) + b"".join(path.read_bytes() for path in files).decode(errors="replace")
     everything = " ".join(
         [stored, caplog.text, await run.export(), *(e.to_json() for e in live), *(r.text for r in provider.requests)]
     )

@@ -1,14 +1,13 @@
 import asyncio
 from contextlib import nullcontext
 
-import apsw
 import pytest
 
 from retinue import Workflow
 from retinue.errors import StoreError
 from retinue.store import schedules, ticks
-from retinue.store.sqlite import DEFAULT_PATH
 from retinue.testing import call
+from tests.support.stores import tables
 from tests.support.teams import agent, once, recorder
 
 
@@ -237,10 +236,7 @@ async def test_erasure_leaves_no_content_and_keeps_the_files_pause(hourly, whose
         await app.schedules.run(name)
     await app.erase("t", **whose)
 
-    db = apsw.Connection(DEFAULT_PATH)
-    tables = [name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
-    assert not [name for name in tables if "zq7" in repr(db.execute(f"SELECT * FROM {name}").fetchall())]
-    db.close()
+    assert "zq7" not in repr(await tables())
     assert {each.name: each.paused for each in await app.schedules.list()} == {"job": True, "kept": False}
     assert len(await app.schedules.history("kept")) == 1
 

@@ -25,13 +25,14 @@ REACHES_OUT = re.compile(r"GET /v1/mcp-servers/.*/tools|(?!GET)\w+ .*(connector|
 
 @pytest.fixture
 def only_to(monkeypatch):
-    """Refuses every look-up and connection but those to one URL, and gives a list of what it refused."""
+    """Refuses every look-up and connection but those to one URL and the store, and gives a list of what it refused."""
 
     def guard(url):
-        allowed, refused = (urlsplit(url).hostname, urlsplit(url).port), []
+        own = url, os.environ.get("RETINUE_DB", url)
+        allowed, refused = {(urlsplit(each).hostname, urlsplit(each).port) for each in own}, []
 
         def check(address):
-            if tuple(address[:2]) != allowed:
+            if (address[0], int(address[1] or 0)) not in allowed:
                 refused.append(address)
                 raise OSError("this test contacts nothing")
             return address
@@ -76,6 +77,7 @@ def fuzz(operation, session, url, real):
     return answers
 
 
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # It is DBOS, on a thread of its own.
 @pytest.mark.timeout(20 * EXAMPLES)
 @pytest.mark.parametrize("tenant", [None, "acme"], ids=["operator", "tenant"])
 async def test_no_request_gets_a_5xx(make, serve, only_to, caplog, tenant):

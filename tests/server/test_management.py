@@ -5,6 +5,7 @@ import pytest
 from retinue import Refused
 from retinue.runtime import management, retention
 from retinue.testing import call
+from tests.support.stores import holds
 from tests.support.teams import add, agent, once, recorder
 
 PLANS = {"pro": {"agents": ["solo"], "tools": ["add"], "models": ["lab:small"], "quota": {"tokens": 10**6}}}
@@ -119,7 +120,7 @@ async def test_mcp_credentials_are_not_read_back(admin):
 async def test_key_is_stored_as_a_hash_and_expires(admin, clock, tmp_path):
     api = await admin.key_for("acme", expires="1h")
     assert (await api.get("/v1/me")).status == 200
-    assert not any(api.key.encode() in path.read_bytes() for path in (tmp_path / ".retinue").iterdir())
+    assert not await holds(api.key)
 
     clock.advance(3601)
     assert (await api.get("/v1/me")).error == (401, "unauthorized")
@@ -179,7 +180,7 @@ async def test_usage_export_erasure_and_import(admin, app, provider, tmp_path):
     assert (await api.post("/v1/erase", {"user": "u1"})).json == {"runs": 1}
     await retention.scrub_if_needed(app.host)
 
-    assert not any(b"PRIVATE" in path.read_bytes() for path in (tmp_path / ".retinue").iterdir())
+    assert not await holds("PRIVATE")
     assert [(row["tenant"], row["calls"]) for row in (await api.get("/v1/usage?by=")).data] == [("acme", 1)]
     assert (await admin.post("/v1/import", json.loads(exported.text))).json["id"] == run["id"]
 

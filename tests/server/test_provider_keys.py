@@ -1,10 +1,9 @@
-import apsw
 import pytest
 
 from retinue import RetinueError
 from retinue.runtime.vault import VARIABLE
-from retinue.store.sqlite import DEFAULT_PATH
 from tests.support.provider import Status
+from tests.support.stores import holds, query
 from tests.support.teams import agent
 
 OURS, THEIRS = "sk-the-operators-0123456789", "sk-acmes-own-key-0123456789"
@@ -26,7 +25,7 @@ async def test_tenants_key_is_used_for_its_own_calls_only(open_app, serve, provi
     await acme.run("solo")
     await admin.run("solo", tenant="other")
     assert THEIRS not in (await acme.get("/v1/provider-keys")).text
-    assert not any(THEIRS.encode() in path.read_bytes() for path in (tmp_path / ".retinue").iterdir())
+    assert not await holds(THEIRS)
     await acme.delete("/v1/provider-keys/lab")
     await acme.run("solo")
 
@@ -68,7 +67,7 @@ async def test_key_opens_only_under_its_secret_key_and_for_its_tenant(open_app, 
     monkeypatch.setenv(VARIABLE, f"{'new' * 11},{'old' * 11}")
     assert (await (await open_app()).run("solo", "hi", tenant="acme")).output == "ok"
 
-    apsw.Connection(DEFAULT_PATH).execute("UPDATE provider_keys SET tenant = 'other'")
+    await query("UPDATE provider_keys SET tenant = 'other'")
     with pytest.raises(RetinueError, match="was encrypted under"):
         await (await open_app()).run("solo", "hi", tenant="other")
     assert len(provider.requests) == 1

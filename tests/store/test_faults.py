@@ -14,6 +14,8 @@ from retinue.testing import call
 from tests.support.commands import retinue
 from tests.support.teams import agent, once
 
+pytestmark = pytest.mark.sqlite_only
+
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):

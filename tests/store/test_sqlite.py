@@ -2,24 +2,17 @@ import asyncio
 import stat
 from pathlib import Path
 
-import apsw
 import pytest
 
 from retinue import Retinue, StoreError
 from retinue.store.sqlite import DEFAULT_PATH, SQLite
 from retinue.testing import call
 from tests.support.commands import retinue
+from tests.support.stores import query
 from tests.support.teams import add, agent
 
 
-def query(sql):
-    db = apsw.Connection(DEFAULT_PATH)
-    try:
-        return db.execute(sql).fetchall()
-    finally:
-        db.close()
-
-
+@pytest.mark.sqlite_only
 async def test_default_store_is_private_and_ignored_by_git(make):
     await make(agent("a"))
     assert stat.S_IMODE(Path(".retinue").stat().st_mode) == 0o700
@@ -36,10 +29,12 @@ async def test_variable_moves_the_store_and_db_wins_over_it(monkeypatch):
 async def test_rows_carry_their_owner_and_the_ledger_has_one_for_each_call(make, provider):
     provider.script(a=[call("add", a=1, b=1), "two"])
     await (await make(agent("a", tools=[add]), tenants={"t": {}})).run("a", "go", tenant="t", user="u")
-    assert query("SELECT DISTINCT tenant, user_id FROM events UNION SELECT tenant, user_id FROM runs") == [("t", "u")]
-    assert query("SELECT tenant, agent, model, input_tokens, output_tokens FROM ledger") == [
-        ("t", "a", "lab:small", *row[2:]) for row in provider.usage
+    assert await query("SELECT DISTINCT tenant, user_id FROM events UNION SELECT tenant, user_id FROM runs") == [
+        ("t", "u")
     ]
+    assert await query(
+        "SELECT tenant, agent, model, input_tokens, output_tokens FROM ledger ORDER BY input_tokens"
+    ) == [("t", "a", "lab:small", *row[2:]) for row in provider.usage]
 
 
 async def test_failed_transaction_does_not_spoil_its_commit():
@@ -53,7 +48,7 @@ async def test_failed_transaction_does_not_spoil_its_commit():
     outcomes = await asyncio.gather(*(db.write(insert(n)) for n in range(100)), return_exceptions=True)
     await db.close()
     assert [n for n, outcome in enumerate(outcomes) if isinstance(outcome, StoreError)] == list(range(0, 100, 10))
-    assert sorted(int(row[0]) for row in query("SELECT hash FROM rosters")) == [n for n in range(100) if n % 10]
+    assert sorted(int(row[0]) for row in await query("SELECT hash FROM rosters")) == [n for n in range(100) if n % 10]
 
 
 async def test_processes_may_create_the_store_at_once(project, provider):
@@ -67,4 +62,4 @@ async def test_another_programs_database_is_left_alone():
     query("CREATE TABLE orders (id)")
     with pytest.raises(StoreError, match="another program's database"):
         await Retinue([]).__aenter__()
-    assert query("SELECT name FROM sqlite_schema") == [("orders",)]
+    assert await query("SELECT name FROM sqlite_schema") == [("orders",)]

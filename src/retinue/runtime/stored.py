@@ -84,7 +84,8 @@ class StoredCatalog:
 
     async def all(self, kind: str) -> dict[str, tuple[str, dict[str, Any]]]:
         """Agents, teams or workflows by name, each with where it is from ("file" or "catalog") and its definition."""
-        return {c.name: ("catalog" if c.version else "file", c.definition) for c in await self.current(kind)}
+        stored_first = sorted(await self.current(kind), key=lambda each: each.version is None)
+        return {each.name: ("catalog" if each.version else "file", each.definition) for each in stored_first}
 
     async def current(
         self,

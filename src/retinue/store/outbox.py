@@ -138,7 +138,8 @@ def newest(limit: int, before: str | None, **filters: object) -> Transaction[lis
     if before is not None:
         where, values = f"{where} AND id < ${len(values) + 1}", (*values, before)
     rows = yield (
-        f"""SELECT id, type, (SELECT id FROM runs WHERE key = run), seq, status, attempts, response, error, updated, due
+        f"""SELECT id, type, (SELECT id FROM runs WHERE key = run) AS run_id, seq, status, attempts, response, error,
+            updated, due
         FROM deliveries WHERE {where} ORDER BY id DESC LIMIT ${len(values) + 1}""",
         (*values, limit),
     )

@@ -160,7 +160,7 @@ class SQLite:
         self._db = apsw.Connection(self.location)
         self._db.set_busy_timeout(int(BUSY_SECONDS * 1000))
         self._cursor = self._db.cursor()
-        self._db.pragma("page_size", 2048)  # A commit changes a few short rows, and writes each of their pages whole.
+        self._db.pragma("page_size", 1024)  # A commit changes a few short rows, and writes each of their pages whole.
         if migrations.is_behind(self.location, self.run_here(self._format(), writes=False)):
             if not self._migrates:
                 raise StoreError(f'the store {self.location} needs "retinue db migrate", as RETINUE_DB_MIGRATE is off.')

@@ -17,7 +17,7 @@ from retinue.store.postgres.wire import Wire
 from retinue.store.sql import T, Transaction
 
 TICK_SECONDS = 0.1
-_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 
