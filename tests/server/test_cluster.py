@@ -1,8 +1,11 @@
 import asyncio
+import os
 
 import pytest
 
 from retinue.runtime import relay
+from retinue.store.postgres import jobs
+from retinue.store.postgres.connections import Address
 from retinue.testing import call
 from tests.support.provider import Says, forever
 from tests.support.served import next_event
@@ -29,7 +32,7 @@ async def text_until(stream, wanted):
 
 
 async def test_any_server_streams_steers_and_cancels(front, provider):
-    release, long = asyncio.Event(), "é😀 " * 5000
+    release, long = asyncio.Event(), ("é😀" * 500 + " ") * 10
     provider.script(solo=[Says(long, then=release.wait), Says("steered", then=forever)])
 
     async with front.open("POST", "/v1/runs?stream=true", START) as stream:
@@ -72,6 +75,23 @@ async def test_run_has_its_job_from_the_transaction_that_makes_it_due(make):
 
     jobs = "SELECT status, queue_partition_key FROM retinue_dbos.workflow_status WHERE starts_with(workflow_uuid, '{}')"
     assert [await query(jobs.format(run.id)) for run in (submitted, created)] == [[("ENQUEUED", "acme")], []]
+
+
+async def test_locks_of_a_frozen_process_are_taken_from_it_together(make, monkeypatch):
+    monkeypatch.setattr(jobs, "FROZEN_SECONDS", 0)
+    app, frozen = await make(agent("solo")), Address(os.environ["RETINUE_DB"])
+    patient = {"application_name": frozen.process, "idle_in_transaction_session_timeout": "0"}
+    holder, behind = await frozen.connect(**patient), await frozen.connect(**patient)
+    await behind.execute("BEGIN")
+    await holder.execute("BEGIN; INSERT INTO starts VALUES ('t', 0)")
+    ended = [asyncio.Event(), asyncio.Event()]
+    for connection, event in zip((holder, behind), ended, strict=True):
+        connection.add_termination_listener(lambda _, event=event: event.set())
+
+    await app.host.db.apart(jobs.end_frozen())
+
+    await asyncio.gather(*(event.wait() for event in ended))
+    assert await query("SELECT * FROM starts") == [] and await app.runs() == []
 
 
 async def test_character_that_postgresql_cannot_hold_is_bad_input(make, serve):

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from retinue.errors import StoreError
@@ -12,9 +13,9 @@ from retinue.runtime.worker import Worker
 from retinue.store import due, runs
 from retinue.store.postgres import Postgres, jobs
 
-SWEEP_SECONDS = 0.5
+SWEEP_SECONDS = 1.0
 BOUNCE_SECONDS = 0.25
-RECORDING_SECONDS = 0.004, 0.02
+RECORDING_SECONDS = 0.004, 0.008, 0.016, 0.032, 0.064, 0.128
 """DBOS counts a slot as free only once it has recorded the job's end, and does not say when that is."""
 
 
@@ -24,7 +25,8 @@ class ClusterWorker(Worker):
         assert isinstance(db, Postgres)
         self._app, self._jobs = self._host.catalog.config.name, set[asyncio.Task[None]]()
         self._queue = f"{db.address.schema}.{self._app}"
-        self._duties.append(self._sweep)
+        self._duties += [self._sweep, partial(self._end_frozen, db)]
+        self._offered = 0
         await super().__aenter__()
         self._consumer = engine.Consumer(
             db.address.url, db.migrates, self._queue, self.slots, self.tenant_slots, self._offer
@@ -54,6 +56,7 @@ class ClusterWorker(Worker):
 
     def _offer(self, run_id: str, done: Callable[[], None]) -> None:
         def start() -> None:
+            self._offered += 1
             self._jobs.add(task := asyncio.create_task(self._do_job(run_id, done)))
             task.add_done_callback(self._jobs.discard)
 
@@ -61,7 +64,7 @@ class ClusterWorker(Worker):
 
     async def _do_job(self, run_id: str, done: Callable[[], None]) -> None:
         """If it leaves its run due and undriven, a sweep enqueues that again."""
-        host = self._host
+        host, was_full = self._host, False
         try:
             with suppress(StoreError):
                 row = None if host.closing else await host.db.read(runs.find(run_id))
@@ -76,10 +79,26 @@ class ClusterWorker(Worker):
                     return
                 self.hold(run_id, row.info.tenant, work := asyncio.create_task(self.drive(row)), then_claim=False)
                 await work
+                was_full = self._room(row.info.tenant) <= 1
         finally:
             done()
-            for pause in RECORDING_SECONDS:
-                self._loop.call_later(pause, self._wanted.set)
+            if was_full:
+                self._ask_for_more(self._offered, RECORDING_SECONDS)
+
+    def _ask_for_more(self, offered: int, pauses: Sequence[float]) -> None:
+        """Until a job comes."""
+
+        def ask() -> None:
+            self._wanted.set()
+            if self._offered == offered:
+                self._ask_for_more(offered, pauses[1:])
+
+        if pauses:
+            self._loop.call_later(pauses[0], ask)
+
+    async def _end_frozen(self, db: Postgres) -> float:
+        await db.apart(jobs.end_frozen())
+        return SWEEP_SECONDS
 
     async def _sweep(self) -> float:
         if over := await self._host.db.write(jobs.sweep(self._app, self._queue, time.time())):

@@ -14,7 +14,7 @@ from dbos import DBOS
 from retinue.errors import InputError, StoreError
 from retinue.store.postgres.schema import QUEUE_SCHEMA
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.5
 VERSION = "1"
 """Not the release's, or an upgrade would strand the jobs that are queued."""
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from os import PathLike
+from random import random
 from typing import Any, Self
 
 from retinue.errors import Conflict, InputError, MissingExtra, NotFound, Refused, RetinueError, StoreError
@@ -100,7 +101,7 @@ class Worker:
             del self._failures[run_id]
         except Exception as error:
             if isinstance(error, Refused):
-                wait = error.retry_after or 1
+                wait = (error.retry_after or 1) + random() / 2  # Or runs that refused each other would again.
             else:
                 wait = RETRY_SECONDS[min(self._failures[run_id], len(RETRY_SECONDS) - 1)]
                 self._failures[run_id] += 1

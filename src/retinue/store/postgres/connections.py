@@ -1,6 +1,7 @@
 """Connections, which are made again for as long as it takes a database to restart."""
 
 import asyncio
+import os
 import re
 import struct
 import time
@@ -17,10 +18,11 @@ from retinue.errors import InputError
 Connection: TypeAlias = "asyncpg.Connection[Any]"
 PATIENCE_SECONDS = 5.0
 LOST = OSError, asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError, asyncpg.InterfaceError
+_UNREADABLE = "the store's URL cannot be read. Percent-encode what is special in its password."
 _SETTINGS = {
     "application_name": "retinue",
     # A process that freezes in a transaction must not keep its locks until it wakes.
-    "idle_in_transaction_session_timeout": "3s",
+    "idle_in_transaction_session_timeout": "5s",
     "tcp_user_timeout": "20s",
     "lock_timeout": "20s",
     "jit": "off",
@@ -36,11 +38,13 @@ class Address:
             query, _ = dict(parse_qsl(parts.query)), parts.port
             self.schema, self.pool = query.pop("schema", "retinue"), int(query.pop("pool", 8))
         except ValueError:
-            raise InputError(
-                "the store's URL cannot be read. Percent-encode what is special in its password."
-            ) from None
+            raise InputError(_UNREADABLE) from None
+        if "@" in f"{parts.path}{parts.fragment}" or any("@" in key for key, _ in parse_qsl(parts.query, True)):
+            raise InputError(_UNREADABLE)  # Part of the password was taken for something that errors show.
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,39}", self.schema) or self.pool < 1:
             raise InputError("the store's schema is up to 40 of a-z, 0-9 and _, and its pool is 1 or more.")
+        self.process = f"retinue {os.urandom(8).hex()}"
+        """The name of its pools' connections, by which those of a frozen process are ended together."""
         self.url = f"postgresql://{parts.netloc}{parts.path}{'?' * bool(query)}{urlencode(query)}"
         self.shown = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}?schema={self.schema}"
 
@@ -118,7 +122,9 @@ class Pool:
         while True:
             fresh = not self._idle
             try:
-                connection = await self._address.connect() if fresh else self._idle.pop()
+                connection = (
+                    await self._address.connect(application_name=self._address.process) if fresh else self._idle.pop()
+                )
             except LOST as error:
                 self._down = time.monotonic(), error
                 raise

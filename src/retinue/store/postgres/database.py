@@ -17,6 +17,7 @@ from retinue.store.postgres.wire import Wire
 from retinue.store.sql import T, Transaction
 
 TICK_SECONDS = 0.1
+SILENT_SECONDS = 300
 _READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
@@ -29,7 +30,7 @@ class Postgres:
         self.location = self.address.shown
         self.on_message: Callable[[str], None] = lambda _: None
         self.wire = Wire(self.address, self._deliver)
-        self._pool, self._for_chores = Pool(self.address, self.address.pool), Pool(self.address, 1)
+        self._pool, self._for_chores, self._apart = (Pool(self.address, size) for size in (self.address.pool, 1, 1))
         self._caller, self._loop = asyncio.get_running_loop(), uvloop.new_event_loop()
         self._working: set[asyncio.Task[None]] = set()
         self._listening: asyncio.Task[None] | None = None
@@ -57,6 +58,10 @@ class Postgres:
 
     def read(self, transaction: Transaction[T]) -> asyncio.Future[T]:
         return self.submit(_execute(self._pool, _READ, transaction))
+
+    def apart(self, transaction: Transaction[T]) -> asyncio.Future[T]:
+        """On a connection of its own, for when all the others may be waiting for a lock."""
+        return self.submit(_execute(self._apart, _READ, transaction))
 
     async def version(self) -> int:
         return 0
@@ -140,7 +145,7 @@ class Postgres:
             if self._listening:
                 self._listening.cancel()
                 await asyncio.wait([self._listening])
-            for each in (self.wire, self._pool, self._for_chores):
+            for each in (self.wire, self._pool, self._for_chores, self._apart):
                 each.close()
             await asyncio.sleep(0)
 
@@ -163,9 +168,9 @@ async def _execute(pool: Pool, begin: str, transaction: Transaction[T]) -> T:
             if not sql or values == []:
                 rows = []
             elif isinstance(values, list):
-                rows = [*map(tuple, await connection.fetchmany(sql, values))]
+                rows = [*map(tuple, await connection.fetchmany(sql, values, timeout=SILENT_SECONDS))]
             else:
-                rows = [*map(tuple, await connection.fetch(sql, *values))]
+                rows = [*map(tuple, await connection.fetch(sql, *values, timeout=SILENT_SECONDS))]
 
 
 def _resolve(future: asyncio.Future[Any], outcome: object) -> None:

@@ -6,6 +6,7 @@ from retinue.store.sql import Transaction
 
 STALE_SECONDS = 4
 """How long a worker may have a job without taking its run's lease."""
+FROZEN_SECONDS = 3
 AT_ONCE = 2000
 
 
@@ -56,3 +57,20 @@ def _enqueue(queue: str, run_ids: set[str]) -> Transaction[set[str]]:
         ([run_id for (run_id,) in jobless],),
     )
     return {run_id for (run_id,) in set(jobless) - set(done)}
+
+
+def end_frozen() -> Transaction[None]:
+    """Ends every transaction of a process that sits on a lock.
+
+    The idle timeout would take them one by one, as each gets the lock, and misses one that froze in mid-statement.
+    """
+    yield (
+        f"""WITH open AS MATERIALIZED (SELECT * FROM pg_stat_activity WHERE xact_start IS NOT NULL
+            AND datname = current_database() AND usename = session_user AND application_name LIKE 'retinue %')
+        SELECT pg_terminate_backend(pid) FROM open WHERE application_name IN (
+            SELECT application_name FROM open WHERE wait_event = 'ClientRead'
+            AND state_change < now() - interval '{FROZEN_SECONDS} s'
+            AND (backend_xid IS NOT NULL OR EXISTS (
+                SELECT FROM open AS other WHERE open.pid = ANY(pg_blocking_pids(other.pid)))))""",
+        (),
+    )

@@ -1,9 +1,8 @@
 """Brings the schema up to date, however many processes start at once."""
 
 import asyncio
-from urllib.parse import urlsplit
 
-from retinue.errors import InputError, MissingExtra, StoreError
+from retinue.errors import MissingExtra, StoreError
 from retinue.store import migrations
 from retinue.store.postgres.connections import Address, Connection
 
@@ -18,8 +17,6 @@ _CAN_HAVE_VECTORS = """SELECT EXISTS (SELECT FROM pg_type WHERE typname = 'halfv
 
 async def prepare(address: Address, migrate: bool) -> bool:
     """Returns whether memory has pgvector. All else works without it."""
-    if "@" in urlsplit(address.url).path:  # A slash in the password made it the path, which errors would show.
-        raise InputError("the store's URL cannot be read. Percent-encode what is special in its password.")
     connection = await address.connect(idle_in_transaction_session_timeout="0", lock_timeout="0")
     try:
         behind = migrations.is_behind(address.shown, await _format(connection, address))
