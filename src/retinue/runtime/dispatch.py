@@ -150,19 +150,20 @@ async def resume(
 
 async def take_due(host: Host, row: RunRow, halt: Stop | None = None) -> Driver | None:
     """A worker's drive, as whoever woke the run asked for it. None if it is too late."""
-    if (lease := await host.db.write(_lease_if_due(row))) is None:
+    if (taken := await host.db.write(_lease_if_due(row))) is None:
         return None
-    journal, orders = await _open(host, row, lease[0]), lease[1]
+    lease, orders, events = taken
+    journal = await _open(host, row, lease, events)
     if halt:
         return Driver(host, journal, empty_stage(host, halt))
     return await _drive(host, journal, orders.limits, None, steps=orders.steps, admit=True, can_retry=True)
 
 
-def _lease_if_due(row: RunRow) -> Transaction[tuple[Lease, due.Orders] | None]:
+def _lease_if_due(row: RunRow) -> Transaction[tuple[Lease, due.Orders, list[e.Event]] | None]:
     yield lock_run(row.key)
     orders = yield from due.orders(row.key, time.time())
     lease = None if orders is None else (yield from leases.acquire(row))
-    return (lease, orders) if lease and orders else None
+    return (lease, orders, (yield from runs.journal(row.key, row.info.id))) if lease and orders else None
 
 
 async def _take_over(
@@ -198,9 +199,9 @@ async def _drive(
     return Driver(host, journal, stage, limits=limits, turn=partial(_take_turn, host) if in_line else None)
 
 
-async def _open(host: Host, row: RunRow, lease: Lease) -> Journal:
+async def _open(host: Host, row: RunRow, lease: Lease, events: list[e.Event] | None = None) -> Journal:
     try:
-        state = await load(host, row)
+        state = fold(events) if events else await load(host, row)
     except BaseException:
         await host.db.write(leases.release(lease))
         raise

@@ -19,8 +19,9 @@ from retinue.runtime.host import Host
 from retinue.runtime.journal import Journal
 from retinue.runtime.outcomes import Outcome, log_stop
 from retinue.runtime.stage import Stage, log, tracer_for
-from retinue.store import leases, ledger, mail
+from retinue.store import leases, ledger, mail, switches
 from retinue.store.appends import Declined
+from retinue.store.sql import Transaction
 
 GRACE_SECONDS = 1.0
 """How long an urgent stop waits for a call whose outcome would otherwise be unknown."""
@@ -172,7 +173,7 @@ class Driver:
             await journal.rewind(len(journal.batch), past)
         news, self._news = self._news, False
         if news:
-            self._mail, _ = await asyncio.gather(host.db.read(mail.unread(journal.lease.key)), host.read_switches())
+            self._mail, host.switches = await host.db.read(_news(journal.lease.key))
             await self._confirm_lease()
         if (news or world.allowance) and (period := self._stage.period()):
             world.allowance = await host.db.read(ledger.allowance(journal.lease.key, journal.lease.tenant, period))
@@ -308,3 +309,7 @@ class Driver:
             log_stop(state)
         for count in self._host.bulletin.counters if self._host.store else ():
             count(Outcome(state.status if stopped else None, tallies, state.tallies))
+
+
+def _news(key: int) -> Transaction[tuple[dict[int, mail.Letter], tuple[int, list[switches.Switch]]]]:
+    return (yield from mail.unread(key)), (yield from switches.current())

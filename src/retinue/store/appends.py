@@ -14,10 +14,15 @@ from retinue.store import blobs, due, ledger, mail, outbox, requests
 from retinue.store.leases import Lease
 from retinue.store.ledger import Hold
 from retinue.store.requests import Request
-from retinue.store.sql import UNFINISHED, Transaction, lock, lock_run, to_nanos
+from retinue.store.sql import UNFINISHED, Transaction, either, lock, to_nanos
 
 ROWS_AT_ONCE = 16
 MOST_IN_LINE = 10
+_STANDING = either(
+    """SELECT epoch, (SELECT max(seq) FROM events WHERE run = $1), (SELECT max(id) FROM inbox WHERE run = $1),
+        (SELECT max(id) FROM switches) FROM runs WHERE key = $1""",
+    "SELECT * FROM lock_for_append($1)",
+)
 _BY_SUM = attrgetter("agent", "model")
 
 
@@ -134,12 +139,7 @@ def append(lease: Lease, batch: Append) -> Transaction[None]:
         yield lock("quota", lease.tenant)
     if batch.release and batch.conversation is not None:
         yield lock("conversation", lease.tenant, lease.user, batch.conversation)
-    yield lock_run(lease.key)
-    rows = yield (
-        """SELECT epoch, (SELECT max(seq) FROM events WHERE run = $1), (SELECT max(id) FROM inbox WHERE run = $1),
-            (SELECT max(id) FROM switches) FROM runs WHERE key = $1""",
-        (lease.key,),
-    )
+    rows = yield _STANDING, (lease.key,)
     if not rows or rows[0][0] != lease.epoch:
         raise lease.lost()
     _, seq, mail, switch = rows[0]

@@ -17,6 +17,15 @@ CREATE FUNCTION ledger_sums() RETURNS trigger LANGUAGE plpgsql SET search_path F
 END $$;
 CREATE TRIGGER ledger_sums AFTER INSERT ON ledger FOR EACH ROW EXECUTE FUNCTION ledger_sums();
 
+-- Two statements, so that the second sees what was committed while the first waited, in one round trip.
+CREATE FUNCTION lock_for_append(wanted bigint) RETURNS TABLE (epoch bigint, seq bigint, mail bigint, switch bigint)
+LANGUAGE plpgsql ROWS 1 AS $$ BEGIN
+    SELECT runs.epoch INTO epoch FROM runs WHERE key = wanted FOR NO KEY UPDATE;
+    SELECT (SELECT max(events.seq) FROM events WHERE run = wanted), (SELECT max(id) FROM inbox WHERE run = wanted),
+        (SELECT max(id) FROM switches) INTO seq, mail, switch;
+    RETURN NEXT;
+END $$;
+
 -- A run that is due and has no driver gets a job, in the transaction that leaves it so. A job too many does no harm.
 CREATE FUNCTION enqueue() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     PERFORM retinue_dbos.enqueue_workflow(
