@@ -37,7 +37,7 @@ def pragma(text):
 async def test_full_store_says_so_and_the_run_resumes_once_there_is_room(make, provider):
     app = await make(agent("a", tools=[tool(name="big", idempotent=True)(lambda: "x" * 200_000)]))
     provider.script(a=once(call("big")))
-    await app.host.db.read(pragma("max_page_count = 60"))
+    await app.host.db.read(pragma("max_page_count = 120"))
     with pytest.raises(StoreError, match="the disk is full"):
         await app.run("a", "go")
     await app.host.db.read(pragma("max_page_count = 99999"))

@@ -59,7 +59,7 @@ async def test_processes_may_create_the_store_at_once(project, provider):
 
 async def test_another_programs_database_is_left_alone():
     Path(".retinue").mkdir()
-    query("CREATE TABLE orders (id)")
+    await query("CREATE TABLE orders (id)")
     with pytest.raises(StoreError, match="another program's database"):
         await Retinue([]).__aenter__()
     assert await query("SELECT name FROM sqlite_schema") == [("orders",)]
