@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+from abc import ABC, abstractmethod
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -25,15 +26,15 @@ def start_logging(as_json: bool, level: Level) -> None:
     logging.captureWarnings(True)
 
 
-class _Lines(logging.Formatter):
+class _Lines(logging.Formatter, ABC):
     def format(self, record: logging.LogRecord) -> str:
         fields = {name: value for name, value in getattr(record, "fields", {}).items() if value is not None}
         trace = self.formatException(record.exc_info) if record.exc_info else None
         line = self.line(record, datetime.fromtimestamp(record.created, UTC), fields, trace)
         return _KEY.sub(REDACTED, line)  # A client may put its key where a name or an id belongs.
 
-    def line(self, record: logging.LogRecord, when: datetime, fields: dict[str, Any], trace: str | None) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def line(self, record: logging.LogRecord, when: datetime, fields: dict[str, Any], trace: str | None) -> str: ...
 
 
 class JsonLines(_Lines):
